@@ -1,0 +1,90 @@
+"""Writing to the terminal: the chosen format to stdout, progress to stderr."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from diagdist.probes.check import Check
+from diagdist.report import json_format, text
+from diagdist.report.model import Report
+from diagdist.report.plain import one_line
+
+PIPE_WIDTH, MAX_WIDTH = 100, 120
+
+
+def _console(stream: TextIO) -> Console:
+    # rich's own NO_COLOR keeps bold and dim, which are escape codes too.
+    colors = None if os.environ.get("NO_COLOR") else "auto"
+    return Console(file=stream, color_system=colors, soft_wrap=True, highlight=False)  # type: ignore[arg-type]
+
+
+def _print_lines(lines: Iterable[Text]) -> None:
+    console = _console(sys.stdout)
+    if console.is_terminal:
+        console.print(Text("\n").join(lines))
+    else:
+        with contextlib.suppress(BrokenPipeError):
+            print(*(line.plain for line in lines), sep="\n")
+
+
+def write(document: str) -> None:
+    """As UTF-8, whatever the code page: the document says so, or is pasted where that is expected."""
+    with contextlib.suppress(BrokenPipeError):
+        sys.stdout.flush()
+        sys.stdout.buffer.write(document.encode())
+
+
+def show(report: Report, format_name: str) -> None:
+    if format_name == "text":
+        width = min(Console().width, MAX_WIDTH) if sys.stdout.isatty() else PIPE_WIDTH
+        _print_lines(text.render(report, width))
+    else:
+        write(json_format.render(report))
+
+
+def list_checks(checks: Sequence[Check], format_name: str) -> None:
+    if format_name == "json":
+        write(json.dumps([{"id": c.id, "title": c.title, "tier": c.tier} for c in checks], indent=2) + "\n")
+        return
+    notes = {"default": "", "full": " (--full)", "named": " (only with --only)"}
+    _print_lines(Text.assemble((f"{c.id:<25}", "bold"), c.title, (notes[c.tier], "dim")) for c in checks)
+
+
+class LiveProgress(contextlib.ExitStack):
+    """One line on stderr that names what is running. It shows only on a terminal."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._running: list[str] = []
+        self._done = 0
+        self._live: Live | None = None
+        if sys.stderr.isatty():
+            live = Live(
+                console=_console(sys.stderr), transient=True, auto_refresh=False, redirect_stdout=False
+            )
+            self._live = self.enter_context(live)
+
+    def started(self, label: str) -> None:
+        self._running.append(label)
+        self._draw()
+
+    def finished(self, label: str) -> None:
+        self._running.remove(label)
+        self._done += 1
+        self._draw()
+
+    def _draw(self) -> None:
+        if self._live:
+            line = Text.assemble(
+                (f"{self._done} done", "bold"), "; running ", one_line(", ".join(self._running))
+            )
+            line.truncate(self._live.console.width - 1)
+            with contextlib.suppress(OSError):
+                self._live.update(line, refresh=True)

@@ -1,0 +1,68 @@
+"""Trace results back to their root causes, so that each is reported once."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from diagdist.probes import CHECKS
+from diagdist.report.model import WORST_FIRST, Result
+
+Results = dict[str, Result]
+
+# Running out of one resource shows as any of these.
+_EXHAUSTION = (
+    "fd-limit",
+    "memory-limit",
+    "process-limit",
+    "resource-limit",
+    "tempdir-unusable",
+    "worker-killed",
+)
+
+
+def attribute(results: Results) -> Results:
+    results = {check_id: _blame_suspects(result, results) for check_id, result in results.items()}
+    hostname, standalone = results.get("host.hostname"), results.get("launch.standalone")
+    if hostname and standalone and (hostname.status, standalone.status) == ("fail", "pass"):
+        summary = f"{hostname.summary}. torchrun works regardless, but jobs on several machines may not"
+        results["host.hostname"] = replace(hostname, status="warn", summary=summary)
+    return group(results)
+
+
+def _blame_suspects(result: Result, results: Results) -> Result:
+    limits = results.get("host.limits")
+    if result.cause in _EXHAUSTION and limits and limits.cause in _EXHAUSTION:
+        return replace(result, cause=limits.cause)
+    if result.is_problem and not result.cause and result.summary.startswith("hung"):
+        suspects = (results[i] for i in CHECKS[result.id].suspects if i in results)
+        return replace(result, cause=next((s.cause for s in suspects if s.status == "fail"), None))
+    return result
+
+
+def group(results: Results) -> Results:
+    """Among the problems that share a cause, point `due_to` at one root."""
+    groups: dict[Hashable, list[Result]] = {}
+    for result in results.values():
+        if result.is_problem:
+            groups.setdefault(_signature(result), []).append(result)
+    grouped = dict(results)
+    for members in groups.values():
+        # A finding about the host says more than the error of a job that it broke.
+        root = min(members, key=lambda r: (r.family != "host", WORST_FIRST.index(r.status)))
+        worst = min((member.status for member in members), key=WORST_FIRST.index)
+        grouped |= {member.id: replace(member, due_to=root.id) for member in members}
+        grouped[root.id] = replace(root, status=worst, due_to=None)
+    return grouped
+
+
+def _signature(result: Result) -> Hashable:
+    if result.cause == "bad-variable":
+        return frozenset(result.variables)
+    return result.cause or result.summary
+
+
+def relevant(results: Results, selected: set[str]) -> Results:
+    """Keep a check that ran only as a prerequisite if it explains a selected one."""
+    kept = set(selected)
+    while more := {due_to for i in kept if (due_to := results[i].due_to)} - kept:
+        kept |= more
+    return {check_id: result for check_id, result in results.items() if check_id in kept}

@@ -1,0 +1,63 @@
+"""Describe the diagnosed environment from what the checks found out."""
+
+import os
+import platform
+import re
+
+import psutil
+
+from diagdist.fixes.culprits import LOADERS, SETTINGS
+from diagdist.probes.check import Context
+from diagdist.probes.gpu.survey import Survey
+from diagdist.processes import inherited
+from diagdist.report.model import Environment
+
+_SECRET_NAME = re.compile("TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH")
+
+
+def describe(context: Context) -> Environment:
+    python, torch = context.facts.get("python", {}), context.facts.get("torch", {})
+    gpus = context.facts.get("gpus", Survey())
+    details = {
+        "Interpreter": python.get("executable", context.options.python),
+        "Distribution": _distribution(),
+        "Processor": f"{_processor()}, {os.cpu_count()} logical cores",
+        "Memory": f"{psutil.virtual_memory().total / 2**30:.1f} GB",
+        "torch location": torch.get("location"),
+        "torch commit": torch.get("commit"),
+        "torch debug build": torch.get("debug"),
+        "Built for CUDA": torch and (torch["cuda"] or "no"),
+        "Built for ROCm": torch.get("hip"),
+        "Backends": ", ".join(context.facts.get("backends", ())),
+        "NCCL": gpus.nccl,
+        "NVIDIA driver": gpus.driver,
+        "GPUs": ", ".join(gpu.name for gpu in gpus.attached or gpus.usable),
+    }
+    return Environment(
+        platform.platform(),
+        python.get("python", "unknown"),
+        torch.get("version"),
+        {name: str(value) for name, value in details.items() if value not in (None, "", {})},
+        dict(sorted(python.get("packages", {}).items())),
+        {name: value for name, value in sorted(context.variables.items()) if _is_reported(name)},
+    )
+
+
+def _is_reported(name: str) -> bool:
+    allowed = SETTINGS.fullmatch(name) or LOADERS.fullmatch(name) or name in inherited.PLACEMENT
+    return bool(allowed) and not _SECRET_NAME.search(name)
+
+
+def _distribution() -> str | None:
+    try:
+        return platform.freedesktop_os_release().get("PRETTY_NAME")
+    except OSError:
+        return None
+
+
+def _processor() -> str:
+    try:
+        with open("/proc/cpuinfo", errors="replace") as file:
+            return next(line.partition(":")[2].strip() for line in file if line.startswith("model name"))
+    except (OSError, StopIteration):
+        return platform.processor() or platform.machine()

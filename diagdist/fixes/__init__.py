@@ -1,0 +1,1 @@
+"""Finding the setting behind a failure, trying candidate fixes, and writing them out."""

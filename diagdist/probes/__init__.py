@@ -1,0 +1,18 @@
+"""What is checked, and how each result is judged. One module per family."""
+
+from diagdist.probes import (
+    collectives,
+    failure,
+    gpu,
+    host,
+    install,
+    launch,
+    libraries,
+    rendezvous,
+    signals,
+    store,
+)
+from diagdist.probes.check import Check
+
+_FAMILIES = (install, host, signals, store, rendezvous, collectives, launch, failure, gpu, libraries)
+CHECKS: dict[str, Check] = {check.id: check for family in _FAMILIES for check in family.CHECKS}

@@ -1,0 +1,104 @@
+"""What a check is, what it can see, and the verdicts that it can give."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from diagdist.processes.outcome import Outcome
+from diagdist.processes.plan import Plan
+from diagdist.processes.runner import Runner
+from diagdist.processes.watch import Deadlines
+from diagdist.report.model import Result, Status
+
+DEFAULT_RANKS = 2
+DEFAULT_TIMEOUT = 15.0
+STARTUP_EXTRA_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Options:
+    python: str
+    full: bool = False
+    nproc_per_node: int | None = None
+    gpus: int = 0
+    timeout: float = DEFAULT_TIMEOUT
+    master_addr: str | None = None
+    master_port: int | None = None
+    try_nccl_transports: bool = False
+
+    @property
+    def ranks(self) -> int:
+        return self.nproc_per_node or DEFAULT_RANKS
+
+
+@dataclass(frozen=True)
+class Context:
+    """The machine as a check sees it. Trying a fix makes a copy with other variables or flags."""
+
+    options: Options
+    runner: Runner
+    variables: Mapping[str, str]
+    launcher_flags: tuple[str, ...] = ()
+    facts: dict[str, Any] = field(default_factory=dict)  # what earlier checks found out
+
+    def world_size(self, plan: Plan) -> int:
+        return plan.ranks or self.options.ranks
+
+    def deadlines(self, plan: Plan, share: float = 1) -> Deadlines:
+        # Each connection can wait for a name look-up or two; that is slow, but no hang.
+        extra = plan.extra_seconds + 4 * self.facts.get("lookup_seconds", 0)
+        timeout = self.options.timeout
+        return Deadlines(share * (timeout + extra), share * (timeout + extra + STARTUP_EXTRA_SECONDS))
+
+    async def run(self, plan: Plan) -> Outcome:
+        """Run a plan alone, in fresh processes."""
+        agents = tuple(flags + self.launcher_flags for flags in plan.launch.agents)
+        plan = replace(plan, launch=replace(plan.launch, agents=agents))
+        return await self.runner.run([plan], self.world_size(plan), self.variables, self.deadlines(plan))
+
+
+Judge = Callable[[Context, Outcome], Result]
+
+
+@dataclass(frozen=True)
+class Live:
+    """A check that runs a scenario."""
+
+    plan: Plan
+    # The summary of a pass, or a function. Either sees only clean runs, unless the plan fails on purpose.
+    judge: str | Judge
+    # Decides before any rank starts: the plan as it should run here, or a verdict.
+    prepare: Callable[[Context, Plan], Awaitable[Plan | Result]] | None = None
+    # Rewrites the verdict on a run that broke, given the cause that the catalogue matched.
+    explain: Callable[[Context, Outcome, Result], Result] | None = None
+    severity: Status = "fail"
+    shares: str | None = None  # checks with the same word here can use one launch
+    fresh: bool = False  # never forked or shared
+
+
+@dataclass(frozen=True)
+class Check:
+    id: str
+    title: str
+    how: Live | Callable[[Context], Awaitable[Result]]
+    requires: tuple[str, ...] = ()  # if one of these fails, this is skipped
+    after: tuple[str, ...] = ()  # these only run first
+    suspects: tuple[str, ...] = ()  # these run first, and a problem in one explains a hang here
+    tier: Literal["default", "full", "named"] = "default"
+
+    @property
+    def waits_for(self) -> tuple[str, ...]:
+        return self.requires + self.after + self.suspects
+
+
+def verdict(status: Status, summary: str, cause: str | None = None, **fields: Any) -> Result:
+    """A result that does not know its check's id yet."""
+    return Result("", status, summary, cause, **fields)
+
+
+def passed(summary: str, **fields: Any) -> Result:
+    return verdict("pass", summary, **fields)
+
+
+def skipped(reason: str) -> Result:
+    return verdict("skip", reason)

@@ -1,0 +1,134 @@
+"""The address and port that the user's own job is set up to use."""
+
+import contextlib
+import errno
+import os
+from dataclasses import replace
+
+import psutil
+
+from diagdist.probes.check import Check, Context, passed, skipped, verdict
+from diagdist.probes.evidence import broken
+from diagdist.probes.host.names import lookup_plan
+from diagdist.processes import inherited
+from diagdist.processes.ports import Ports, bind_error
+from diagdist.report.model import Fix, Result
+from diagdist.repro.scenarios import network
+
+
+def _endpoint(context: Context) -> tuple[str, str]:
+    """The host and port in PET_RDZV_ENDPOINT, which may be host, host:port or [v6]:port."""
+    endpoint = context.variables.get("PET_RDZV_ENDPOINT", "").strip()
+    host, colon, port = endpoint.rpartition(":")
+    return (host.strip("[]"), port) if colon and not endpoint.endswith("]") else (endpoint.strip("[]"), "")
+
+
+def _hosts(context: Context) -> dict[str, str]:
+    hosts = {
+        "--master-addr": context.options.master_addr,
+        "PET_MASTER_ADDR": context.variables.get("PET_MASTER_ADDR"),
+        "MASTER_ADDR": context.variables.get("MASTER_ADDR"),
+        "PET_RDZV_ENDPOINT": _endpoint(context)[0],
+    }
+    return {source: host for source, host in hosts.items() if host}
+
+
+def _at_fault(context: Context, sources: list[str]) -> dict[str, str]:
+    return {source: context.variables[source] for source in sources if source in context.variables}
+
+
+async def _master_address(context: Context) -> Result:
+    if not (hosts := _hosts(context)):
+        return skipped("no master address is configured")
+    outcome = await context.run(
+        replace(lookup_plan(network.look_up), variables={"NAMES": "\t".join(hosts.values())})
+    )
+    if not outcome.ok:
+        return broken(outcome)
+    found = {source: outcome.value.get(host, {"error": "not a host name"}) for source, host in hosts.items()}
+    if bad := [source for source in hosts if "error" in found[source]]:
+        summary = "; ".join(f"{s} is {hosts[s]!r}, which does not resolve: {found[s]['error']}" for s in bad)
+        return verdict("fail", summary, "master-unreachable", variables=_at_fault(context, bad))
+    context.facts["master_is_elsewhere"] = not any(entry["own"] for entry in found.values())
+    places = {
+        s: "this machine" if found[s]["own"] else "another machine, which was not contacted" for s in hosts
+    }
+    return passed("; ".join(f"{source} resolves to {place}" for source, place in places.items()))
+
+
+def _ports(context: Context) -> dict[str, int]:
+    """By where each is set. host.variables reports those that are not ports."""
+    variables = context.variables
+    ports = {
+        "--master-port": str(context.options.master_port or ""),
+        "PET_MASTER_PORT": variables.get("PET_MASTER_PORT", ""),
+        "MASTER_PORT": variables.get("MASTER_PORT", ""),
+    }
+    if variables.get("PET_RDZV_BACKEND", "static") == "static":  # the others may join a running store
+        ports["PET_RDZV_ENDPOINT"] = _endpoint(context)[1]
+    return {s: int(port) for s, port in ports.items() if port.strip().isdecimal() and 0 < int(port) < 2**16}
+
+
+async def _port(context: Context) -> Result:
+    if inherited.inside_launcher(context.variables):
+        return skipped("the configured port belongs to the launcher that started diagdist")
+    ranks = (context.variables.get(name, "0") for name in ("RANK", "NODE_RANK", "PET_NODE_RANK"))
+    if context.facts.get("master_is_elsewhere") or any(rank.isdecimal() and int(rank) for rank in ranks):
+        return skipped("the configured port is served by the first node")
+    ports = _ports(context)
+    if not ports and (default := context.facts.get("launcher", {}).get("default_port")):
+        ports = {"torchrun's default": default}
+    if not ports:
+        return skipped("no port is configured")
+    for source, port in ports.items():
+        if error := bind_error(port):
+            problem = (
+                f"is held by {_holder(port)}"
+                if error.errno == errno.EADDRINUSE
+                else "is not open to this user"
+            )
+            return verdict(
+                "fail",
+                f"port {port} ({source}) {problem}",
+                "port-in-use",
+                variables=_at_fault(context, [source]),
+                fixes=_another_port([other for other in ports if ports[other] == port]),
+            )
+    return passed("; ".join(f"port {port} ({source}) is free" for source, port in ports.items()))
+
+
+def _another_port(sources: list[str]) -> tuple[Fix, ...]:
+    if {"--master-port", "PET_RDZV_ENDPOINT"} & set(sources):
+        return ()
+    port = str(Ports().take())
+    names = [source if source.isupper() else "PET_MASTER_PORT" for source in sources]
+    return (Fix(" ".join(f"{name}={port}" for name in names), variables=dict.fromkeys(names, port)),)
+
+
+def _holder(port: int) -> str:
+    with contextlib.suppress(psutil.Error, OSError):
+        on_port = [c for c in psutil.net_connections("tcp") if c.laddr and c.laddr.port == port and c.pid]
+        for connection in sorted(on_port, key=lambda c: c.status != psutil.CONN_LISTEN):
+            with contextlib.suppress(psutil.Error, OSError):
+                # Not the whole command line, which may hold secrets.
+                program, *arguments = psutil.Process(connection.pid).cmdline() or ["?"]
+                words = [program.split()[0], *[word for word in arguments if word.endswith(".py")][:1]]
+                return f"process {connection.pid} ({' '.join(map(os.path.basename, words))})"
+            return f"process {connection.pid}"
+    return "a process that this user cannot see"
+
+
+CHECKS = (
+    Check(
+        "host.master-address",
+        "The configured master address or rendezvous endpoint resolves",
+        _master_address,
+        requires=("host.loopback",),
+    ),
+    Check(
+        "host.port",
+        "The port that the job would listen on is free",
+        _port,
+        after=("host.master-address", "install.launcher"),
+    ),
+)

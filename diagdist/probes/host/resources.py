@@ -1,0 +1,119 @@
+"""Temporary files, shared memory and resource limits."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from diagdist.probes.check import Check, Context, passed, skipped, verdict
+from diagdist.report.model import Result
+
+MB = 2**20
+ENOUGH_SHARED_MEMORY = 256 * MB
+ENOUGH_LOCKED_MEMORY = 1024 * MB
+
+
+@dataclass(frozen=True)
+class Limit:
+    source: str  # a name in the resource module, or a cgroup file
+    label: str
+    enough: int  # below this, even a small job is at risk
+    cause: str
+    unit: int = 1
+
+
+LIMITS = (
+    Limit("RLIMIT_NOFILE", "open files (ulimit -n)", 256, "fd-limit"),
+    Limit("RLIMIT_AS", "address space (ulimit -v)", 4096 * MB, "memory-limit", MB),
+    Limit("RLIMIT_DATA", "data segment (ulimit -d)", 2048 * MB, "memory-limit", MB),
+    Limit("memory.max", "memory (cgroup)", 1536 * MB, "memory-limit", MB),
+    Limit("RLIMIT_NPROC", "processes (ulimit -u)", 256, "process-limit"),
+    Limit("pids.max", "processes (cgroup)", 256, "process-limit"),
+    Limit("RLIMIT_STACK", "stack (ulimit -s)", MB, "resource-limit", MB),
+    Limit("RLIMIT_FSIZE", "file size (ulimit -f)", 64 * MB, "resource-limit", MB),
+    Limit("RLIMIT_CPU", "processor seconds (ulimit -t)", 600, "resource-limit"),
+)
+MEMLOCK = Limit("RLIMIT_MEMLOCK", "locked memory (ulimit -l)", ENOUGH_LOCKED_MEMORY, "nccl-ib-memlock", MB)
+
+
+def read_limits() -> dict[Limit, int]:
+    """The limits that are set and that matter on this machine."""
+    if sys.platform == "win32":
+        return {}
+    import resource
+
+    found = {}
+    for limit in (*LIMITS, MEMLOCK) if any(Path("/sys/class/infiniband").glob("*")) else LIMITS:
+        value = (
+            resource.getrlimit(getattr(resource, limit.source))[0]
+            if limit.source.isupper()
+            else _cgroup(limit)
+        )
+        if value is not None and 0 <= value != resource.RLIM_INFINITY:
+            found[limit] = value
+    return found
+
+
+def _cgroup(limit: Limit) -> int | None:
+    """The tightest value from this process's cgroup (v2) up to the root."""
+    try:
+        own = Path("/sys/fs/cgroup" + Path("/proc/self/cgroup").read_text().rpartition("0::")[2].strip())
+        files = [folder / limit.source for folder in (own, *own.parents)]
+        values = [file.read_text().strip() for file in files if file.exists()]
+    except OSError:
+        return None
+    return min((int(value) for value in values if value.isdigit()), default=None)
+
+
+def is_constrained() -> bool:
+    return any(value < limit.enough for limit, value in read_limits().items() if limit is not MEMLOCK)
+
+
+def judge_limits(limits: Mapping[Limit, int]) -> Result:
+    shown = {
+        limit: f"{value / MB:g} MB" if limit.unit == MB else str(value) for limit, value in limits.items()
+    }
+    details = {limit.label: text for limit, text in shown.items()}
+    if tight := [limit for limit, value in limits.items() if value < limit.enough]:
+        summary = "; ".join(f"the limit on {limit.label} is only {shown[limit]}" for limit in tight)
+        return verdict("warn", summary, tight[0].cause, details=details)
+    return passed("no resource limit is tight", details=details)
+
+
+async def _limits(context: Context) -> Result:
+    return skipped("Windows has no ulimits") if sys.platform == "win32" else judge_limits(read_limits())
+
+
+def _try_writing(folder: str | Path, size: int) -> None:
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.write(bytes(size))
+
+
+async def _tempdir(context: Context) -> Result:
+    try:
+        _try_writing(context.runner.supervisor.scratch(), 64 * 1024)
+    except OSError as error:
+        return verdict("fail", f"cannot write a temporary file: {error}", "tempdir-unusable")
+    return passed("temporary files can be written")
+
+
+async def _shared_memory(context: Context) -> Result:
+    if sys.platform != "linux":
+        return skipped("only Linux keeps shared memory in /dev/shm")
+    try:
+        free = shutil.disk_usage("/dev/shm").free
+        _try_writing("/dev/shm", 4096)
+    except OSError as error:
+        return verdict("warn", f"cannot write to /dev/shm: {error.strerror}", "dataloader-shm-sigbus")
+    if free < ENOUGH_SHARED_MEMORY:
+        return verdict("warn", f"/dev/shm has only {free // MB} MB free", "dataloader-shm-sigbus")
+    return passed(f"/dev/shm has {free // MB} MB free")
+
+
+CHECKS = (
+    Check("host.tempdir", "Temporary files can be written", _tempdir),
+    Check("host.limits", "Limits on files, memory, processes, stack and processor time", _limits),
+    Check("host.shared-memory", "/dev/shm can be written and has 256 MB free", _shared_memory),
+)

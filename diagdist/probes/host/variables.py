@@ -1,0 +1,154 @@
+"""Variables that no live check can vouch for: those that local checks replace, and NCCL's.
+
+Any other variable reaches the ranks unchanged. If it breaks one, fixes/culprits.py finds it.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from diagdist.probes.check import Check, Context, Live, passed, verdict
+from diagdist.processes import inherited
+from diagdist.processes.plan import Plan
+from diagdist.report.model import Fix, Result, Status
+from diagdist.repro.scenarios import install
+
+
+@dataclass(frozen=True)
+class Rule:
+    names: str  # a regular expression
+    accepts: Callable[[str], object]
+    wanted: str
+    status: Status = "fail"
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    complaint: str
+    status: Status = "fail"
+
+
+def _number(text: str) -> int | None:
+    try:
+        return int(text)
+    except ValueError:
+        return None
+
+
+def _between(low: int, high: int = 2**31) -> Callable[[str], bool]:
+    return lambda text: (number := _number(text)) is not None and low <= number <= high
+
+
+def _matches(pattern: str) -> Callable[[str], object]:
+    return re.compile(pattern, re.IGNORECASE).fullmatch
+
+
+def _names_one_of(words: str) -> Callable[[str], object]:
+    return re.compile(words, re.IGNORECASE).search
+
+
+def _can_be_folder(text: str) -> bool:
+    nearest = next(
+        path for path in (Path(text).absolute(), *Path(text).absolute().parents) if os.path.exists(path)
+    )
+    return nearest.is_dir() and os.access(nearest, os.W_OK)
+
+
+RULES = (
+    Rule("(PET_)?MASTER_PORT", _between(0, 65535), "a port from 0 to 65535"),
+    Rule("(LOCAL_)?WORLD_SIZE", _between(1), "a positive number"),
+    Rule("RANK|LOCAL_RANK", _between(-1), "a rank"),  # -1 means "not distributed" to some libraries
+    Rule("PET_NODE_RANK", _between(0), "a rank"),
+    Rule("PET_LOG_DIR", _can_be_folder, "a folder that can be written"),
+    # The rest spoil only some jobs, or are ignored where the user expects an effect.
+    Rule("OMP_NUM_THREADS", _matches(r"\s*0*[1-9]\d*(\s*,\s*\d+)*\s*"), "a positive number", "warn"),
+    Rule("(TORCH_)?NCCL_ASYNC_ERROR_HANDLING", _between(0, 3), "0, 1, 2 or 3", "warn"),
+    Rule(
+        "(TORCH_)?NCCL_(BLOCKING_WAIT|DESYNC_DEBUG|ENABLE_TIMING|ENABLE_MONITORING|DUMP_ON_TIMEOUT|NAN_CHECK)",
+        _matches("[01ynft]|yes|no|true|false"),
+        "0 or 1",
+        "warn",
+    ),
+    Rule(
+        r"(TORCH_)?NCCL_\w+_(DISABLE|ENABLE|TIMEOUT|SEC|MILSEC|SIZE|INDEX|NCHANNELS|NTHREADS)|NCCL_(BUFFSIZE|NTHREADS)",
+        _matches(r"\s*-?(\d+|0x[\da-f]+)\s*"),
+        "a number",
+        "warn",
+    ),
+    Rule(
+        "NCCL_DEBUG",
+        _matches("version|warn|info|abort|trace|none|off"),
+        "VERSION, WARN, INFO or TRACE",
+        "warn",
+    ),
+    Rule("NCCL_SOCKET_FAMILY", _matches("AF_INET6?"), "AF_INET or AF_INET6", "warn"),
+    Rule("NCCL_ALGO", _names_one_of("ring|tree|collnet|nvls|pat"), "one of NCCL's algorithms", "warn"),
+    Rule("NCCL_PROTO", _names_one_of(r"\b(ll|ll128|simple)\b"), "LL, LL128 or Simple", "warn"),
+    Rule("NCCL_(TOPO|GRAPH|CONF)_FILE", os.path.isfile, "a file that exists", "warn"),
+)
+_BELOW = (("RANK", "WORLD_SIZE"), ("LOCAL_RANK", "LOCAL_WORLD_SIZE"), ("LOCAL_RANK", "WORLD_SIZE"))
+
+
+def _malformed(variables: Mapping[str, str]) -> Iterator[Fault]:
+    for name, value in sorted(variables.items()):
+        rule = next((rule for rule in RULES if re.fullmatch(rule.names, name)), None)
+        if rule and value and not rule.accepts(value):
+            yield Fault(name, f"is not {rule.wanted}", rule.status)
+
+
+def _contradictory(variables: Mapping[str, str]) -> Iterator[Fault]:
+    for rank_name, size_name in _BELOW:
+        rank, size = _number(variables.get(rank_name, "")), _number(variables.get(size_name, ""))
+        if rank is not None and size is not None and rank >= size > 0:
+            yield Fault(rank_name, f"is not below {size_name}={size}")
+    nodes = variables.get("PET_NNODES", "1").split(":")
+    fewest, most = _number(nodes[0]) or 1, _number(nodes[-1]) or 1
+    if (_number(variables.get("PET_NODE_RANK", "")) or 0) >= most > 0:
+        status: Status = "fail" if "PET_NNODES" in variables else "warn"  # --nnodes may supply it
+        yield Fault("PET_NODE_RANK", f"is not below the number of nodes, {most}", status)
+    if fewest > 1 and not any(
+        variables.get(name) for name in ("PET_MASTER_ADDR", "PET_RDZV_ENDPOINT", "MASTER_ADDR")
+    ):
+        yield Fault("PET_NNODES", "makes torchrun wait for other nodes, but no master address is set", "warn")
+
+
+def judge_variables(variables: Mapping[str, str]) -> Result:
+    faults = {fault.name: fault for fault in (*_contradictory(variables), *_malformed(variables))}
+    if not faults:
+        return passed("no rank, port or NCCL variable is malformed")
+    return verdict(
+        "fail" if any(fault.status == "fail" for fault in faults.values()) else "warn",
+        "; ".join(f"{name}={variables[name]!r} {fault.complaint}" for name, fault in faults.items()),
+        "bad-variable",
+        variables={name: variables[name] for name in faults},
+        fixes=(Fix(f"Unset {', '.join(faults)}.", variables=dict.fromkeys(faults)),),
+    )
+
+
+async def _variables(context: Context) -> Result:
+    return judge_variables(context.variables)
+
+
+async def _with_inherited_settings(context: Context, plan: Plan) -> Plan:
+    # torchrun would create PET_LOG_DIR just by reading it, and host.variables has reported these.
+    reported = {"PET_LOG_DIR", *(fault.name for fault in _malformed(context.variables))}
+    dropped = {name for name in inherited.PLACEMENT | inherited.PROGRAM if name.startswith("PET_")} - reported
+    return replace(plan, variables={n: context.variables[n] for n in dropped if n in context.variables})
+
+
+CHECKS = (
+    Check("host.variables", "Rank, port, thread and NCCL variables have values that can work", _variables),
+    Check(
+        "host.launcher-variables",
+        "torchrun's own parser accepts the inherited PET_* variables",
+        Live(
+            Plan(install.launcher_settings, ranks=1),
+            "torchrun accepts the inherited settings",
+            prepare=_with_inherited_settings,
+        ),
+        requires=("install.launcher",),
+    ),
+)

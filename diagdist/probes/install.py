@@ -1,0 +1,122 @@
+"""The interpreter, torch and its launcher."""
+
+import os
+import shutil
+from dataclasses import replace
+
+from diagdist.probes.check import Check, Context, Live, passed, skipped, verdict
+from diagdist.probes.evidence import describe_exit
+from diagdist.processes import inherited
+from diagdist.processes.outcome import Outcome
+from diagdist.processes.plan import Plan
+from diagdist.report.model import Result
+from diagdist.report.plain import one_line
+from diagdist.repro.scenarios import install
+
+# torchrun may be a script, a shim or an .exe. This makes whatever Python it starts own up and stop.
+_WHO_ARE_YOU = """\
+import os, sys
+os.write(1, b"\\nprefix=" + sys.prefix.encode("utf-8", "replace") + b"\\n")
+os._exit(0)
+"""
+
+
+def _python(context: Context, outcome: Outcome) -> Result:
+    context.facts["python"] = facts = outcome.value
+    return passed(f"Python {facts['python']} starts")
+
+
+def _torch(context: Context, outcome: Outcome) -> Result:
+    context.facts["torch"] = facts = outcome.value
+    return passed(f"torch {facts['version']} imports and computes")
+
+
+def _why_no_torch(context: Context, outcome: Outcome, result: Result) -> Result:
+    if result.cause not in (None, "worker-crashed"):
+        return replace(result, rank=None)
+    if outcome.hung_after is not None:
+        cause = "torch-import-hang"
+    else:
+        cause = "torch-import-error" if outcome.culprit and outcome.culprit.error else "torch-import-crash"
+    return replace(result, cause=cause, rank=None)
+
+
+def _backends(context: Context, outcome: Outcome) -> Result:
+    context.facts["backends"] = outcome.value
+    return passed("built with " + ", ".join(outcome.value))
+
+
+def _launcher(context: Context, outcome: Outcome) -> Result:
+    context.facts["launcher"] = outcome.value
+    return passed("the launcher's modules import")
+
+
+async def _torchrun(context: Context) -> Result:
+    path = shutil.which("torchrun", path=context.variables.get("PATH"))
+    if path is None or "python" not in context.facts:
+        return skipped("no torchrun on PATH; the checks use python -m torch.distributed.run")
+    with context.runner.supervisor.job() as job:
+        (job.folder / "sitecustomize.py").write_text(_WHO_ARE_YOU)
+        variables = inherited.for_local_job(context.variables) | {"PYTHONPATH": str(job.folder)}
+        try:
+            run = await context.runner.command([path, "--help"], variables, context.options.timeout)
+        except OSError as error:
+            return _wrong_torchrun(f"{path} cannot start its interpreter: {error.strerror}")
+    _, found, prefix = run.output.rpartition("\nprefix=")
+    if found and _same_folder(prefix.strip(), context.facts["python"]["prefix"]):
+        return passed("the torchrun on PATH runs this interpreter")
+    if found:
+        return _wrong_torchrun(
+            f"{path} runs the Python in {prefix.strip()}, not in {context.facts['python']['prefix']}"
+        )
+    if run.exit_code:
+        return _wrong_torchrun(f"{path} {describe_exit(run.exit_code)}: {one_line(run.output, 200)}")
+    return skipped(f"could not tell which interpreter {path} runs")
+
+
+def _wrong_torchrun(summary: str) -> Result:
+    return verdict("warn", summary, "torchrun-wrong-interpreter")
+
+
+def _same_folder(one: str, other: str) -> bool:
+    return os.path.normcase(os.path.realpath(one)) == os.path.normcase(os.path.realpath(other))
+
+
+CHECKS = (
+    Check(
+        "install.python",
+        "The interpreter starts in this environment",
+        Live(Plan(install.describe_python, ranks=1, imports_torch=False), _python),
+        requires=("host.tempdir",),
+    ),
+    Check(
+        "install.torch",
+        "torch imports, is the real package, and exits cleanly",
+        Live(Plan(install.import_torch, ranks=1), _torch, explain=_why_no_torch, fresh=True),
+        requires=("install.python",),
+    ),
+    Check(
+        "install.distributed",
+        "torch.distributed is built in",
+        Live(Plan(install.distributed_is_built, ranks=1), "torch.distributed is built in", shares="install"),
+        requires=("install.torch",),
+    ),
+    Check(
+        "install.backends",
+        "Which backends are built in",
+        Live(Plan(install.backends, ranks=1), _backends, shares="install"),
+        requires=("install.distributed",),
+    ),
+    Check(
+        "install.launcher",
+        "The launcher's modules import",
+        Live(Plan(install.import_launcher, ranks=1), _launcher, shares="install"),
+        requires=("install.distributed",),
+    ),
+    Check(
+        "install.torchrun",
+        "The torchrun on PATH belongs to this interpreter",
+        _torchrun,
+        requires=("install.torch",),
+    ),
+)

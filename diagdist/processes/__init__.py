@@ -1,0 +1,1 @@
+"""Starting, watching and ending every process that diagdist runs."""

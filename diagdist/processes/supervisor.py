@@ -1,0 +1,123 @@
+"""The one place where processes start, so that every one of them is ended."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from diagdist.processes import guardian, trees
+
+if sys.platform == "win32":
+    from diagdist.processes import windows
+
+
+class Job:
+    """A tree of processes, and a folder for their output and temporary files."""
+
+    def __init__(self, folder: Path, census: trees.Census) -> None:
+        self.folder = folder
+        self.forked: set[int] = set()  # these still carry the fork server's marker
+        self._census = census
+        self._children: list[subprocess.Popen[bytes]] = []
+        folder.mkdir()
+        if sys.platform == "win32":
+            self._job_object = windows.JobObject()
+
+    def environment(self, variables: Mapping[str, str]) -> dict[str, str]:
+        # torchrun never removes its temporary folder, so it is given ours.
+        return {**variables, trees.MARKER: str(self.folder), "TMPDIR": str(self.folder)}
+
+    def log(self, name: str) -> Path:
+        return self.folder / f"{name}.log"
+
+    def start(
+        self, name: str, command: Sequence[str], variables: Mapping[str, str], stdin: int = subprocess.DEVNULL
+    ) -> "subprocess.Popen[bytes]":
+        """Start a process. Its output goes to a file: a pipe could fill, or be held by an orphan."""
+        with self.log(name).open("ab") as log:
+            child = subprocess.Popen(
+                command,
+                env=self.environment(variables),
+                stdin=stdin,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                creationflags=windows.CREATION_FLAGS if sys.platform == "win32" else 0,
+            )
+        self._children.append(child)
+        if sys.platform == "win32":
+            self._job_object.admit(child.pid)
+        return child
+
+    def members(self) -> list[psutil.Process]:
+        if sys.platform == "win32":
+            found = []
+            for pid in self._job_object.pids():
+                with contextlib.suppress(psutil.Error):
+                    found.append(psutil.Process(pid))
+            return found
+        else:
+            mine, ours = str(self.folder), str(self.folder.parent) + os.sep
+            running = {child.pid for child in self._children if child.poll() is None}
+            return self._census.find(
+                lambda pid, marker: (
+                    marker == mine or pid in running or (pid in self.forked and marker.startswith(ours))
+                )
+            )
+
+    def end(self) -> None:
+        if sys.platform == "win32":
+            self._job_object.end()
+        else:
+            trees.end(self.members)
+        for child in self._children:
+            child.kill()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(1)
+            if child.stdin:
+                with contextlib.suppress(OSError):
+                    child.stdin.close()
+
+
+class Supervisor(contextlib.ExitStack):
+    """Hands out jobs. Leaving it, or dying, ends them all and removes their files."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._scratch: Path | None = None
+        self._numbers = itertools.count()
+        self._census = trees.Census()
+
+    def scratch(self) -> Path:
+        """Made on first use, because a machine without a temporary folder is a finding."""
+        if self._scratch is None:
+            self._scratch = Path(tempfile.mkdtemp(prefix="diagdist-")).absolute()
+            self.callback(_remove, self._scratch)
+            if sys.platform != "win32":
+                self.callback(guardian.dismiss, guardian.start(self._scratch))
+                self.callback(guardian.clean_up, str(self._scratch))
+        return self._scratch
+
+    @contextlib.contextmanager
+    def job(self) -> Iterator[Job]:
+        job = Job(self.scratch() / str(next(self._numbers)), self._census)
+        try:
+            yield job
+        finally:
+            job.end()
+
+
+def _remove(folder: Path) -> None:
+    for _ in range(20):  # Windows releases a dead process's files a moment later
+        shutil.rmtree(folder, ignore_errors=True)
+        if not folder.exists():
+            return
+        time.sleep(0.1)

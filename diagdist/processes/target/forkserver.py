@@ -1,0 +1,62 @@
+"""Fork a process for each request on standard input, and write down how it exits."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from typing import Callable
+
+
+def serve(folder: str, main: Callable[[list[str]], None]) -> None:
+    assert sys.platform != "win32"
+    Path(folder, "ready").touch()
+    running: dict[int, Path] = {}
+    unread = b""
+    while True:
+        if select.select([0], [], [], 0.02)[0]:
+            data = os.read(0, 65536)
+            if not data:
+                os._exit(0)
+            *lines, unread = (unread + data).split(b"\n")
+            for line in lines:
+                request = Path(json.loads(line))
+                pid = os.fork()
+                if not pid:
+                    _become(request, main)
+                running[pid] = request
+        for pid in list(running):
+            done, status = os.waitpid(pid, os.WNOHANG)
+            if done:
+                code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+                running.pop(pid).with_suffix(".exit").write_text(str(code))
+
+
+def _become(request: Path, main: Callable[[list[str]], None]) -> None:
+    assert sys.platform != "win32"
+    code = 1
+    try:
+        body = json.loads(request.read_text())
+        os.setsid()
+        null, log = (
+            os.open(os.devnull, os.O_RDONLY),
+            os.open(body["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND),
+        )
+        for source, target in ((null, 0), (log, 1), (log, 2)):
+            os.dup2(source, target)
+        os.close(null)
+        os.close(log)
+        os.environ.update(body["variables"])
+        tempfile.tempdir = None
+        main(body["arguments"])
+        code = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)

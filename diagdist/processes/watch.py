@@ -1,0 +1,133 @@
+"""Follow a running launch to its end or its deadline, and gather the evidence."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import psutil
+
+from diagdist.processes.clock import Clock
+from diagdist.processes.journal import Journal, read_log
+from diagdist.processes.outcome import Outcome
+from diagdist.processes.plan import Plan
+from diagdist.processes.supervisor import Job
+from diagdist.processes.target import recorder
+
+POLL_SECONDS = 0.02
+PEER_GRACE_SECONDS = 1.5  # for the other ranks, and the launcher, to react to a failure
+
+
+class Child(Protocol):
+    def poll(self) -> int | None: ...
+
+
+@dataclass(frozen=True)
+class Deadlines:
+    """Seconds without progress that make a hang."""
+
+    scenario: float
+    startup: float  # while processes import torch, find each other or exit
+
+
+class Watch:
+    def __init__(
+        self, job: Job, children: Mapping[str, Child], plan: Plan, world_size: int, deadlines: Deadlines
+    ) -> None:
+        self._job, self._children, self._plan = job, children, plan
+        self._world_size, self._deadlines = world_size, deadlines
+        self._journal = Journal(job.folder)
+        self._clock = Clock(job.members)
+
+    async def outcome(self) -> Outcome:
+        if self._plan.terminate_launcher and await self._until(self._all_ranks_began, self._limit):
+            self._terminate_launcher()
+        ended = await self._until(self._has_ended, self._limit)
+        hung_after = None if ended or self._has_failed() else self._limit()
+        exit_codes = {name: child.poll() for name, child in self._children.items()}
+        survivors: list[int] = []
+        if ended and (self._plan.raises_on_purpose or self._plan.terminate_launcher):
+            await self._until(lambda: not self._running_ranks(), lambda: 5)
+            survivors = self._running_ranks()
+        self._journal.refresh()
+        if not ended or survivors:
+            await self._ask_for_stacks()
+        self._journal.read_stacks()
+        for record in self._journal.records:
+            record.exit_code = exit_codes.get(record.name)
+        return Outcome(
+            self._world_size,
+            tuple(self._journal.records),
+            tuple(exit_codes.values()),
+            self._output(),
+            hung_after,
+            tuple(survivors),
+        )
+
+    async def _until(self, condition: Callable[[], bool], limit: Callable[[], float]) -> bool:
+        self._clock.reset()
+        while True:
+            if self._journal.refresh():
+                self._job.forked |= self._journal.pids
+                self._clock.reset()
+            if condition():
+                return True
+            if self._clock.elapsed() >= limit():
+                return False
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _limit(self) -> float:
+        if self._has_failed():
+            return PEER_GRACE_SECONDS
+        working = self._all_ranks_began() and not all(
+            r.finished for r in self._journal.records if r.rank is not None
+        )
+        return self._deadlines.scenario if working else self._deadlines.startup
+
+    def _all_ranks_began(self) -> bool:
+        return (
+            sum(record.step is not None for record in self._journal.records) >= self._world_size
+            or self._has_ended()
+        )
+
+    def _has_ended(self) -> bool:
+        return all(child.poll() is not None for child in self._children.values())
+
+    def _has_failed(self) -> bool:
+        if self._plan.raises_on_purpose or self._plan.terminate_launcher:
+            return False
+        return any(r.error for r in self._journal.records) or any(c.poll() for c in self._children.values())
+
+    def _recording(self) -> dict[int, psutil.Process]:
+        return {process.pid: process for process in self._job.members() if process.pid in self._journal.pids}
+
+    def _running_ranks(self) -> list[int]:
+        running = self._recording()
+        return [r.rank for r in self._journal.records if r.rank is not None and r.pid in running]
+
+    def _terminate_launcher(self) -> None:
+        running = self._recording()
+        for record in self._journal.records:
+            if record.rank is None and record.pid in running:
+                with contextlib.suppress(psutil.Error):
+                    running[record.pid].terminate()
+
+    async def _ask_for_stacks(self) -> None:
+        running = self._recording()
+        if sys.platform == "win32":
+            (self._job.folder / recorder.STACK_REQUEST).touch()
+        else:
+            for process in running.values():
+                with contextlib.suppress(psutil.Error):
+                    process.send_signal(recorder.STACK_SIGNAL)
+        files = [self._job.folder / f"{pid}.stack" for pid in running]
+        await self._until(lambda: all(file.stat().st_size for file in files), lambda: 2)
+        await asyncio.sleep(0.1)  # a stack is written in many pieces
+
+    def _output(self) -> str:
+        logs = {name: read_log(self._job.log(name)).strip() for name in self._children}
+        if len(logs) == 1:
+            return "".join(logs.values())
+        return "\n".join(f"--- {name}\n{text}" for name, text in logs.items() if text)

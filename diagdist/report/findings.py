@@ -1,0 +1,102 @@
+"""A report's problems, one for each root cause, as every format presents them."""
+
+from dataclasses import dataclass
+
+from diagdist.report.model import WORST_FIRST, Cause, Evidence, Fix, Report, Result
+from diagdist.report.plain import counted
+
+
+@dataclass(frozen=True)
+class Step:
+    """A fix, and how it did on each check that it was tried on."""
+
+    fix: Fix
+    helped: tuple[str, ...]
+    did_not_help: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Finding:
+    root: Result
+    cause: Cause | None
+    broke: tuple[Result, ...]
+    blocked: tuple[Result, ...]
+
+    @property
+    def title(self) -> str:
+        if self.cause:
+            return self.cause.title
+        return (
+            "A fault in diagdist" if self.root.status == "error" else f"{self.root.id}, with no known cause"
+        )
+
+    @property
+    def problems(self) -> tuple[Result, ...]:
+        return (self.root, *self.broke)
+
+    @property
+    def witness(self) -> Result:
+        """The result that best shows the problem: one where torch itself ran, if any did."""
+        with_evidence = [result for result in self.problems if result.evidence]
+        return min(with_evidence, key=lambda result: result.family == "host", default=self.root)
+
+    @property
+    def steps(self) -> list[Step]:
+        """Those that helped most come first, and those that did not help last."""
+        tried: dict[str, list[tuple[str, Fix]]] = {}
+        for result in self.problems:
+            for fix in result.fixes:
+                tried.setdefault(fix.text, []).append((result.id, fix))
+        steps = [
+            Step(
+                trials[0][1],
+                tuple(check for check, fix in trials if fix.verified),
+                tuple(check for check, fix in trials if fix.verified is False),
+            )
+            for trials in tried.values()
+        ]
+        return sorted(steps, key=lambda step: (-len(step.helped), len(step.did_not_help)))
+
+
+def findings(report: Report) -> list[Finding]:
+    """The worst first."""
+    problems = {result.id: result for result in report.results if result.is_problem}
+    causes = {cause.id: cause for cause in report.causes}
+    # In a report from elsewhere, due_to may lead nowhere or in a circle. Such a result stands alone.
+    roots = [
+        r for r in problems.values() if r.due_to not in problems or problems[r.due_to].due_to in problems
+    ]
+    root_ids = {root.id for root in roots}
+    found = []
+    for root in sorted(roots, key=lambda result: WORST_FIRST.index(result.status)):
+        broke = tuple(r for r in problems.values() if r.due_to == root.id and r.id not in root_ids)
+        blockers = {root.id, *(result.id for result in broke)}
+        blocked = tuple(r for r in report.results if r.status == "skip" and r.due_to in blockers)
+        cause = causes.get(root.cause, Cause(root.cause, root.cause)) if root.cause else None
+        found.append(Finding(root, cause, broke, blocked))
+    return found
+
+
+def telling_evidence(result: Result) -> list[tuple[str, Evidence]]:
+    """Each distinct state, with the processes that were in it. The failing rank comes first."""
+    states: dict[tuple[str, str], list[Evidence]] = {}
+    for item in sorted(result.evidence, key=lambda item: item.rank != result.rank or item.rank is None):
+        frames = "\n".join(line for line in item.stack.splitlines() if "hread 0x" not in line)
+        states.setdefault((item.stage, item.error or frames), []).append(item)
+    return [(", ".join(item.process for item in items), items[0]) for items in states.values()]
+
+
+def tally(report: Report) -> str:
+    words = {"error": "broke", "fail": "failed", "warn": "warned", "pass": "passed", "skip": "not run"}
+    return ", ".join(
+        f"{report.count(status)} {words[status]}" for status in WORST_FIRST if report.count(status)
+    )
+
+
+def headline(report: Report) -> str:
+    found = findings(report)
+    if failures := sum(finding.root.status != "warn" for finding in found):
+        return f"{counted(failures, 'problem')} found"
+    if found:
+        return f"Nothing failed, {counted(len(found), 'warning')}"
+    return "No problem found" if report.count("pass") else "Nothing was tested"

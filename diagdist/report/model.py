@@ -1,0 +1,102 @@
+"""The frozen report that every command produces and every format renders."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+SCHEMA = 1
+
+Status = Literal["pass", "warn", "fail", "skip", "error"]
+WORST_FIRST: tuple[Status, ...] = ("error", "fail", "warn", "pass", "skip")
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A next step. `verified` is true if the check passed with it, false if not, null if untried."""
+
+    text: str
+    verified: bool | None = None
+    variables: dict[str, str | None] = field(default_factory=dict)  # None unsets
+    flags: tuple[str, ...] = ()
+    hook: str | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What one process of a failed check was last doing."""
+
+    process: str
+    rank: int | None = None
+    stage: str = ""
+    exit_code: int | None = None
+    error: str = ""
+    stack: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One check's verdict. `due_to` names the check whose problem broke or blocked this one."""
+
+    id: str
+    status: Status
+    summary: str
+    cause: str | None = None
+    rank: int | None = None
+    seconds: float = 0.0
+    fixes: tuple[Fix, ...] = ()
+    due_to: str | None = None
+    variables: dict[str, str] = field(default_factory=dict)  # the settings at fault
+    details: dict[str, str] = field(default_factory=dict)
+    evidence: tuple[Evidence, ...] = ()
+    log: str = ""
+
+    @property
+    def family(self) -> str:
+        return self.id.partition(".")[0]
+
+    @property
+    def is_problem(self) -> bool:
+        return self.status in ("warn", "fail", "error")
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A catalogue entry as it read when the report was made."""
+
+    id: str
+    title: str
+    explanation: str = ""
+    link: str | None = None
+
+
+@dataclass(frozen=True)
+class Environment:
+    """The diagnosed interpreter and its machine. `torch` is null if it could not be imported."""
+
+    os: str
+    python: str
+    torch: str | None
+    details: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Report:
+    """The outcome of one diagdist run."""
+
+    schema: int
+    environment: Environment
+    results: tuple[Result, ...]
+    causes: tuple[Cause, ...] = ()
+    diagdist: str = ""
+    seconds: float = 0.0
+
+    def count(self, status: Status) -> int:
+        return sum(result.status == status for result in self.results)
+
+    def exit_code(self, strict: bool = False) -> int:
+        if self.count("error"):
+            return 3
+        return int(bool(self.count("fail") or (strict and self.count("warn"))))

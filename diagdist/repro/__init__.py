@@ -1,0 +1,1 @@
+"""The scenarios that live checks run, and standalone reproducers made from them."""
