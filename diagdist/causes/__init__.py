@@ -4,10 +4,8 @@ import functools
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
-
-import yaml
 
 from diagdist.report.model import Cause, Fix
 
@@ -34,7 +32,9 @@ class Entry:
 
 @functools.cache
 def catalogue() -> dict[str, Entry]:
-    text = files(__name__).joinpath("catalogue.yaml").read_text(encoding="utf-8")
+    import yaml  # a healthy run never needs it
+
+    text = Path(__file__).with_name("catalogue.yaml").read_text(encoding="utf-8")
     return {item["id"]: _entry(item) for item in yaml.safe_load(text)}
 
 

@@ -292,9 +292,10 @@
   title: The launcher does not end its workers
   explanation: >-
     When a job fails or a scheduler stops it, workers stay behind and keep their GPUs and ports.
-    Something may be ignoring or blocking SIGTERM in them.
+    The launcher of torch 1.9.0 does not pass SIGTERM on; with later ones, something in the workers
+    may be ignoring it.
   fixes:
-    - text: Check for a SIGTERM handler in start-up code, and stop such jobs by their whole cgroup or process tree.
+    - text: Upgrade from torch 1.9.0, or look for a SIGTERM handler in start-up code. Meanwhile, stop such jobs by their whole cgroup or process tree.
 
 - id: dataloader-shm-sigbus
   title: Shared memory is small, full or missing

@@ -11,7 +11,10 @@ import diagdist
 from diagdist.cli import doctor
 from diagdist.errors import UsageError
 
-EXIT_CODES = "exit codes: 0 nothing failed, 1 something failed, 2 bad usage or input, 3 a fault in diagdist, 130 interrupted"
+EXIT_CODES = (
+    "exit codes: 0 nothing failed, 1 something failed, 2 bad usage or input, "
+    "3 a fault in diagdist, 130 interrupted"
+)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,6 +1,7 @@
 """Run checks at the same time, each as soon as those that it waits for are done."""
 
 import asyncio
+import contextlib
 import time
 import traceback
 from collections.abc import Sequence
@@ -35,7 +36,7 @@ class Schedule:
 
     async def run(self) -> dict[str, Result]:
         if not self._context.options.full and "install.distributed" in self._planned:
-            if "host.tempdir" not in self._planned or (await self.result("host.tempdir")).status == "pass":
+            with contextlib.suppress(OSError):  # host.tempdir reports it
                 self._context.runner.warm_up(self._context.variables)
         results = await asyncio.gather(*map(self.result, self._planned))
         return {result.id: result for result in results}
@@ -65,9 +66,9 @@ class Schedule:
         assert isinstance(live, Live)
         if live.fresh or (plan.launch.is_direct and not plan.imports_torch):
             return None
-        if live.shares and not (context.runner.can_fork and plan.launch.is_direct):
+        if live.shares and self._shares(check.id):
             if live.shares not in self._shared:
-                group = [i for i in self._planned if getattr(CHECKS[i].how, "shares", None) == live.shares]
+                group = [i for i in self._planned if self._shares(i) == live.shares]
                 self._shared[live.shares] = (
                     group,
                     asyncio.create_task(self._launch([_plan(i) for i in group])),
@@ -75,6 +76,12 @@ class Schedule:
             group, launch = self._shared[live.shares]
             return (await launch).at_step(group.index(check.id)) if plan == live.plan else None
         return await self._launch([plan]) if context.runner.can_fork else None
+
+    def _shares(self, check_id: str) -> str | None:
+        live = CHECKS[check_id].how
+        if not isinstance(live, Live) or (live.plan.also_imports and self._context.runner.can_fork):
+            return None  # it would hold up the others
+        return live.shares
 
     async def _launch(self, plans: list[Plan]) -> Outcome:
         context = self._context

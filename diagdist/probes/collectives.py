@@ -37,7 +37,11 @@ CHECKS = (
     Check(
         "collectives.ddp",
         "One DistributedDataParallel step averages the gradients",
-        Live(Plan(groups.ddp_step), "DDP's gradients are right on {ranks} ranks", shares="files"),
+        Live(
+            Plan(groups.ddp_step, also_imports="torch._dynamo"),
+            "DDP's gradients are right on {ranks} ranks",
+            shares="files",
+        ),
         requires=("rendezvous.file",),
     ),
     Check(

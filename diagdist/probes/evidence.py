@@ -18,7 +18,8 @@ _SCENARIOS = str(Path(scenarios.__file__).parent)
 _PACKAGE = str(Path(_SCENARIOS).parents[1]) + os.sep
 # A frame of ours or of the import system, with the source lines under it.
 _HARNESS_FRAME = re.compile(
-    r'^ *File "(?:.*[\\/]processes[\\/]target[\\/]\w+\.py|<frozen [\w.]+>|.*[\\/]runpy\.py)", .*\n?(?:    .*\n?)*',
+    r'^ *File "(?:.*[\\/]processes[\\/]target[\\/]\w+\.py|<frozen [\w.]+>|.*[\\/]runpy\.py)", .*\n?'
+    r"(?:    .*\n?)*",
     re.MULTILINE,
 )
 

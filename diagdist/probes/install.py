@@ -32,7 +32,7 @@ def _torch(context: Context, outcome: Outcome) -> Result:
 
 
 def _why_no_torch(context: Context, outcome: Outcome, result: Result) -> Result:
-    if result.cause not in (None, "worker-crashed"):
+    if not outcome.records or result.cause not in (None, "worker-crashed"):
         return replace(result, rank=None)
     if outcome.hung_after is not None:
         cause = "torch-import-hang"
@@ -93,7 +93,7 @@ CHECKS = (
         "install.torch",
         "torch imports, is the real package, and exits cleanly",
         Live(Plan(install.import_torch, ranks=1), _torch, explain=_why_no_torch, fresh=True),
-        requires=("install.python",),
+        requires=("host.tempdir",),
     ),
     Check(
         "install.distributed",
@@ -117,6 +117,6 @@ CHECKS = (
         "install.torchrun",
         "The torchrun on PATH belongs to this interpreter",
         _torchrun,
-        requires=("install.torch",),
+        requires=("install.python", "install.torch"),
     ),
 )

@@ -1,6 +1,7 @@
 """Read what the processes of a job recorded about themselves (see target/recorder.py)."""
 
 import json
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -48,7 +49,7 @@ class Record:
 class Journal:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._offsets: dict[Path, int] = {}
+        self._offsets: dict[int, int] = {}
         self._records: dict[int, Record] = {}
 
     @property
@@ -65,15 +66,19 @@ class Journal:
     def refresh(self) -> bool:
         """Take in new events, and say whether there were any."""
         progressed = False
-        for path in self._folder.glob("*.events"):
-            with path.open("rb") as file:
-                file.seek(self._offsets.get(path, 0))
+        for name in os.listdir(self._folder):
+            if not name.endswith(".events"):
+                continue
+            pid, path = int(name.partition(".")[0]), os.path.join(self._folder, name)
+            offset = self._offsets.get(pid, 0)
+            if os.path.getsize(path) == offset:
+                continue
+            with open(path, "rb") as file:
+                file.seek(offset)
                 whole_lines, newline, _ = file.read().rpartition(b"\n")
-            if newline:
-                self._offsets[path] = self._offsets.get(path, 0) + len(whole_lines) + 1
-                record = self._records.setdefault(int(path.stem), Record(int(path.stem)))
-                for line in whole_lines.splitlines():
-                    _apply(json.loads(line), record)
+            self._offsets[pid] = offset + len(whole_lines + newline)
+            for line in whole_lines.splitlines():
+                _apply(json.loads(line), self._records.setdefault(pid, Record(pid)))
                 progressed = True
         return progressed
 

@@ -29,6 +29,7 @@ class Plan:
     launch: Launch = Launch()
     ranks: int | None = None  # None: as many as --nproc-per-node
     imports_torch: bool = True
+    also_imports: str | None = None  # a slow import, which forked ranks can share
     raises_on_purpose: bool = False
     terminate_launcher: bool = False
     extra_seconds: float = 0

@@ -107,6 +107,8 @@ def _processes(plan: Plan, world_size: int, port: int, forks_ranks: bool) -> dic
     launch = plan.launch
     if launch.driver:
         return {"launcher": ["driver"]}
+    if launch.is_direct and forks_ranks and plan.also_imports:
+        return {"launcher": ["fork-ranks", plan.also_imports]}
     if launch.is_direct:
         return {f"rank {rank}": ["rank", str(rank)] for rank in range(world_size)}
     processes = {}

@@ -16,7 +16,9 @@ import psutil
 from diagdist.processes import guardian, trees
 
 if sys.platform == "win32":
-    from diagdist.processes import windows
+    from diagdist.processes.windows import CREATION_FLAGS, JobObject
+else:
+    CREATION_FLAGS = 0
 
 
 class Job:
@@ -29,7 +31,7 @@ class Job:
         self._children: list[subprocess.Popen[bytes]] = []
         folder.mkdir()
         if sys.platform == "win32":
-            self._job_object = windows.JobObject()
+            self._job_object = JobObject()
 
     def environment(self, variables: Mapping[str, str]) -> dict[str, str]:
         # torchrun never removes its temporary folder, so it is given ours.
@@ -50,7 +52,7 @@ class Job:
                 stdout=log,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
-                creationflags=windows.CREATION_FLAGS if sys.platform == "win32" else 0,
+                creationflags=CREATION_FLAGS,
             )
         self._children.append(child)
         if sys.platform == "win32":

@@ -16,7 +16,7 @@ from diagdist.processes.plan import Plan
 from diagdist.processes.supervisor import Job
 from diagdist.processes.target import recorder
 
-POLL_SECONDS = 0.02
+POLL_SECONDS = 0.03
 PEER_GRACE_SECONDS = 1.5  # for the other ranks, and the launcher, to react to a failure
 
 

@@ -87,10 +87,9 @@ def _area(page: _Page, family: str, results: Sequence[Result]) -> None:
     for result in results:
         if result.status == "skip" and not result.due_to:
             reasons.setdefault(result.summary, []).append(result.id.partition(".")[2])
-    notes = [
-        f"{', '.join(names)} not run: {why}" if len(names) < len(results) else why
-        for why, names in reasons.items()
-    ]
+    notes = [f"{', '.join(names)} ({why})" for why, names in reasons.items()]
+    if notes:
+        notes = ["not run: " + "; ".join(notes)] if groups or len(notes) > 1 else list(reasons)
     lead = _label(worst, f"{family:<13}")
     for number, line in enumerate(filter(None, ["; ".join(parts), *notes, *_tables(results)])):
         page.prose(line, Text(" " * len(lead)) if number else lead, "dim" if number or not parts else "")

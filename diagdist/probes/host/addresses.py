@@ -39,7 +39,7 @@ def _at_fault(context: Context, sources: list[str]) -> dict[str, str]:
 
 async def _master_address(context: Context) -> Result:
     if not (hosts := _hosts(context)):
-        return skipped("no master address is configured")
+        return skipped("none is set")
     outcome = await context.run(
         replace(lookup_plan(network.look_up), variables={"NAMES": "\t".join(hosts.values())})
     )
@@ -79,7 +79,7 @@ async def _port(context: Context) -> Result:
     if not ports and (default := context.facts.get("launcher", {}).get("default_port")):
         ports = {"torchrun's default": default}
     if not ports:
-        return skipped("no port is configured")
+        return skipped("none is set")
     for source, port in ports.items():
         if error := bind_error(port):
             problem = (

@@ -1,5 +1,6 @@
 """The script that the diagnosed interpreter runs. It need not have diagdist installed."""
 
+import gc
 import importlib
 import os
 import sys
@@ -17,5 +18,7 @@ if "diagdist_target" not in sys.modules:
     if sys.path and os.path.realpath(sys.path[0]) == os.path.realpath(HERE):
         sys.path[0] = ""  # as for the user's own script, a torch.py in this folder comes first
 
-if __name__ == "__main__":
+if __name__ == "__mp_main__":
+    gc.disable()  # torch is about to be imported: see worker.import_quickly, which turns it on again
+elif __name__ == "__main__":
     sys.modules["diagdist_target.worker"].main(sys.argv[1:])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
 import json
@@ -19,6 +20,8 @@ def main(arguments: list[str]) -> None:
     role, *rest = arguments[1:] if arguments[0].startswith("--local") else arguments
     if role == "rank":
         run_rank(int(rest[0]) if rest else None)
+    elif role == "fork-ranks":
+        fork_ranks(rest[0])
     elif role == "serve":
         import_quickly("torch.distributed.run")
         forkserver.serve(job_folder(), main)
@@ -47,6 +50,14 @@ def run_rank(rank: int | None = None) -> None:
         recorder.note(stage="exiting", finished=True)
 
 
+def fork_ranks(slow_module: str) -> None:
+    """Import once what each rank would import for itself. Older torch may not have it."""
+    with contextlib.suppress(ImportError):
+        import_quickly(slow_module)
+    start = importlib.import_module("torch.multiprocessing").start_processes
+    start(run_rank, nprocs=read_instructions()["world_size"], start_method="fork")
+
+
 def run_launcher(module_command: list[str]) -> None:
     """Do what `python -m MODULE ...` does or, without a module, call the job's driver."""
     instructions = read_instructions()
@@ -65,14 +76,12 @@ def run_launcher(module_command: list[str]) -> None:
 
 def import_quickly(name: str) -> None:
     """Importing torch makes next to no garbage, yet spends a quarter of its time looking for some."""
-    collecting = gc.isenabled()
     gc.disable()
     try:
         importlib.import_module(name)
     finally:
         gc.freeze()
-        if collecting:
-            gc.enable()
+        gc.enable()
 
 
 def load(path: str, name: str) -> Any:
