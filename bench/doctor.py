@@ -44,7 +44,9 @@ def compare(name: str, ours: tuple[str, ...], peer: tuple[str, ...], target: flo
     ratios = sorted(mine / theirs for mine, theirs in pairs)
     mine, theirs = (statistics.median(column) for column in zip(*pairs, strict=True))
     ratio = statistics.median(ratios)
-    print(f"{name}: {ratio:.2f} (target {target}; {ratios[0]:.2f} to {ratios[-1]:.2f}; {mine:.2f} s / {theirs:.2f} s)")
+    print(
+        f"{name}: {ratio:.2f} (target {target}; {ratios[0]:.2f} to {ratios[-1]:.2f}; {mine:.2f} s / {theirs:.2f} s)"
+    )
     return ratio <= target
 
 

@@ -40,7 +40,7 @@ def catalogue() -> dict[str, Entry]:
 
 def match(*texts: str) -> str | None:
     """The first cause, in the catalogue's order, in the first text that shows one."""
-    for text in texts:
+    for text in filter(None, texts):
         for entry in catalogue().values():
             if any(signature.search(text) for signature in entry.signatures):
                 return entry.cause.id

@@ -35,7 +35,7 @@ class Schedule:
         self._shared: dict[str, tuple[list[str], asyncio.Task[Outcome]]] = {}
 
     async def run(self) -> dict[str, Result]:
-        if not self._context.options.full and "install.distributed" in self._planned:
+        if not self._context.options.full and "install.torch" in self._planned:
             with contextlib.suppress(OSError):  # host.tempdir reports it
                 self._context.runner.warm_up(self._context.variables)
         results = await asyncio.gather(*map(self.result, self._planned))

@@ -92,7 +92,7 @@ CHECKS = (
     Check(
         "install.torch",
         "torch imports, is the real package, and exits cleanly",
-        Live(Plan(install.import_torch, ranks=1), _torch, explain=_why_no_torch, fresh=True),
+        Live(Plan(install.import_torch, ranks=1, checks_exit=True), _torch, explain=_why_no_torch),
         requires=("host.tempdir",),
     ),
     Check(

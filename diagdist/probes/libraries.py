@@ -15,7 +15,13 @@ def _imports(name: str, what: str, scenario: Scenario, *needs: set[str]) -> Chec
         return skipped(f"{missing[0]} is not installed") if missing else plan
 
     live = Live(Plan(scenario, ranks=1, extra_seconds=15), f"{what} imports", installed, severity="warn")
-    return Check(f"libraries.{name}", f"{what} imports, if installed", live, ("install.python", "install.torch"), tier="full")
+    return Check(
+        f"libraries.{name}",
+        f"{what} imports, if installed",
+        live,
+        ("install.python", "install.torch"),
+        tier="full",
+    )
 
 
 CHECKS = (

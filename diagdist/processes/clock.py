@@ -8,6 +8,7 @@ from collections.abc import Callable
 import psutil
 
 SAMPLE_SECONDS = 0.5
+UNWATCHED_SECONDS = 1  # most waits are over by then, and sampling is not free
 MAX_STRETCH = 8
 _WAITING = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 
@@ -27,7 +28,7 @@ class Clock:
 
     def reset(self) -> None:
         self._charged = 0.0
-        self._sampled = time.monotonic()
+        self._sampled = time.monotonic() + UNWATCHED_SECONDS
 
     def elapsed(self) -> float:
         now = time.monotonic()

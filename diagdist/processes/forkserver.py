@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from diagdist.processes.clock import Clock
 from diagdist.processes.supervisor import Job
 
 
@@ -28,12 +29,11 @@ class ForkServer:
     def __init__(self, job: Job, entry: Sequence[str], variables: Mapping[str, str]) -> None:
         self._ready = job.folder / "ready"
         self._process = job.start("server", [*entry, "serve"], variables, stdin=subprocess.PIPE)
-        self._patience = 5.0
+        self._clock = Clock(job.members)
 
-    async def is_ready(self) -> bool:
-        """Asked once torch is known to import, so a server that is much slower is given up on."""
-        while not self._ready.exists() and self._process.poll() is None and self._patience > 0:
-            self._patience -= 0.002
+    async def is_ready(self, seconds: float) -> bool:
+        """Wait for the import, for `seconds` in all: whatever keeps it, fresh processes will show."""
+        while not self._ready.exists() and self._process.poll() is None and self._clock.elapsed() < seconds:
             await asyncio.sleep(0.02)
         return self._ready.exists() and self._process.poll() is None
 

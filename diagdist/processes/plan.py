@@ -30,6 +30,7 @@ class Plan:
     ranks: int | None = None  # None: as many as --nproc-per-node
     imports_torch: bool = True
     also_imports: str | None = None  # a slow import, which forked ranks can share
+    checks_exit: bool = False  # even a forked rank goes through the interpreter's slow shutdown
     raises_on_purpose: bool = False
     terminate_launcher: bool = False
     extra_seconds: float = 0

@@ -55,7 +55,9 @@ class Runner:
     ) -> Outcome:
         """Run the plans' scenarios one after another on the same ranks, launched as the last plan says."""
         plan = plans[-1]
-        server = self._server if fork and self._server and await self._server.is_ready() else None
+        server = (
+            self._server if fork and self._server and await self._server.is_ready(deadlines.startup) else None
+        )
         forks_ranks = server is not None and (plan.launch.is_direct or plan.launch.fork_workers)
         async with self._importing if plan.imports_torch and not forks_ranks else self._light:
             with self.supervisor.job() as job:
@@ -93,6 +95,7 @@ class Runner:
             "steps": steps,
             "world_size": world_size,
             "imports_torch": plans[-1].imports_torch,
+            "checks_exit": plans[-1].checks_exit,
             "driver": launch.driver and _address(launch.driver),
         }
         (job.folder / "instructions.json").write_text(json.dumps(instructions))

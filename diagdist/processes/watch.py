@@ -17,7 +17,7 @@ from diagdist.processes.supervisor import Job
 from diagdist.processes.target import recorder
 
 POLL_SECONDS = 0.03
-PEER_GRACE_SECONDS = 1.5  # for the other ranks, and the launcher, to react to a failure
+PEER_GRACE_SECONDS = 0.5  # for the other ranks, and the launcher, to react to a failure
 
 
 class Child(Protocol):
@@ -123,7 +123,7 @@ class Watch:
                 with contextlib.suppress(psutil.Error):
                     process.send_signal(recorder.STACK_SIGNAL)
         files = [self._job.folder / f"{pid}.stack" for pid in running]
-        await self._until(lambda: all(file.stat().st_size for file in files), lambda: 2)
+        await self._until(lambda: all(file.stat().st_size for file in files), lambda: 3)
         await asyncio.sleep(0.1)  # a stack is written in many pieces
 
     def _output(self) -> str:

@@ -7,18 +7,17 @@ import os
 import select
 import sys
 import tempfile
-import traceback
 from pathlib import Path
-from typing import Callable
 
 
-def serve(folder: str, main: Callable[[list[str]], None]) -> None:
+def serve(folder: str) -> list[str]:
+    """Returns only in a child, with the arguments that it was requested with."""
     assert sys.platform != "win32"
     Path(folder, "ready").touch()
     running: dict[int, Path] = {}
     unread = b""
     while True:
-        if select.select([0], [], [], 0.02)[0]:
+        if select.select([0], [], [], 0.03 if running else None)[0]:
             data = os.read(0, 65536)
             if not data:
                 os._exit(0)
@@ -27,7 +26,7 @@ def serve(folder: str, main: Callable[[list[str]], None]) -> None:
                 request = Path(json.loads(line))
                 pid = os.fork()
                 if not pid:
-                    _become(request, main)
+                    return _become(request)
                 running[pid] = request
         for pid in list(running):
             done, status = os.waitpid(pid, os.WNOHANG)
@@ -36,27 +35,16 @@ def serve(folder: str, main: Callable[[list[str]], None]) -> None:
                 running.pop(pid).with_suffix(".exit").write_text(str(code))
 
 
-def _become(request: Path, main: Callable[[list[str]], None]) -> None:
+def _become(request: Path) -> list[str]:
     assert sys.platform != "win32"
-    code = 1
-    try:
-        body = json.loads(request.read_text())
-        os.setsid()
-        null, log = (
-            os.open(os.devnull, os.O_RDONLY),
-            os.open(body["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND),
-        )
-        for source, target in ((null, 0), (log, 1), (log, 2)):
-            os.dup2(source, target)
-        os.close(null)
-        os.close(log)
-        os.environ.update(body["variables"])
-        tempfile.tempdir = None
-        main(body["arguments"])
-        code = 0
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(code)
+    body = json.loads(request.read_text())
+    os.setsid()
+    null = os.open(os.devnull, os.O_RDONLY)
+    log = os.open(body["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    for source, target in ((null, 0), (log, 1), (log, 2)):
+        os.dup2(source, target)
+    os.close(null)
+    os.close(log)
+    os.environ.update(body["variables"])
+    tempfile.tempdir = None
+    return list(body["arguments"])

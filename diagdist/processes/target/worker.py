@@ -23,10 +23,17 @@ def main(arguments: list[str]) -> None:
     elif role == "fork-ranks":
         fork_ranks(rest[0])
     elif role == "serve":
-        import_quickly("torch.distributed.run")
-        forkserver.serve(job_folder(), main)
+        serve()
     else:
         run_launcher(rest)
+
+
+def serve() -> None:
+    import_quickly("torch.distributed.run")
+    main(forkserver.serve(job_folder()))
+    if not read_instructions()["checks_exit"]:
+        sys.stdout.flush()
+        os._exit(0)
 
 
 def run_rank(rank: int | None = None) -> None:
