@@ -135,7 +135,7 @@
     - text: Run `ulimit -n 65536` in the shell that starts the job. If that is refused, raise the hard limit (Docker's `--ulimit nofile=65536`, systemd's LimitNOFILE, or limits.conf).
 
 - id: memory-limit
-  title: A process could not get the memory that it asked for
+  title: Too little memory is allowed or available
   explanation: >-
     torch maps far more address space than it uses, so `ulimit -v` and `ulimit -d` break it long
     before the machine's memory runs out. A container's memory limit can do the same.
@@ -150,7 +150,7 @@
     - text: Run `ulimit -v unlimited` and `ulimit -d unlimited` in the shell that starts the job, or give the job more memory.
 
 - id: process-limit
-  title: No more threads or processes can be started
+  title: The limit on threads and processes is too low
   explanation: Each rank starts several threads, and `ulimit -u` and a container's pids limit count them all.
   signatures:
     - can't start new thread

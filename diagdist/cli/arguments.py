@@ -2,8 +2,9 @@
 
 import argparse
 from collections.abc import Callable
+from pathlib import Path
 
-FORMATS = ("text", "json")
+FORMATS = ("text", "json", "markdown", "html", "junit")
 
 
 def whole_number(low: int, high: int) -> Callable[[str], int]:
@@ -26,6 +27,19 @@ def seconds(text: str) -> float:
 
 def add_format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=FORMATS, type=str.lower, default="text", help="default: text")
+    add_no_redact(parser)
+
+
+def add_no_redact(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-redact", action="store_true", help="keep names, addresses and secrets in the output"
+    )
+
+
+def add_out(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", metavar="DIR", type=Path, help="also save the report, logs, reproducers and fixes here"
+    )
 
 
 def add_python(add: Callable[..., object]) -> None:

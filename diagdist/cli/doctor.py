@@ -2,7 +2,7 @@
 
 import argparse
 
-from diagdist.cli.arguments import add_format, add_python, seconds, whole_number
+from diagdist.cli.arguments import add_format, add_out, add_python, seconds, whole_number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a check that stalls this long hangs (default: 15)",
     )
     add("--strict", action="store_true", help="exit with 1 on warnings too")
+    add(
+        "--try-nccl-transports",
+        action="store_true",
+        help="also try fixes such as NCCL_P2P_DISABLE=1, which has frozen a machine",
+    )
     add_format(parser)
+    add_out(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -63,8 +69,12 @@ def run(arguments: argparse.Namespace) -> int:
         timeout=arguments.timeout,
         master_addr=arguments.master_addr,
         master_port=arguments.master_port,
+        try_nccl_transports=arguments.try_nccl_transports,
+        run_reproducers=bool(arguments.out) or arguments.format in ("markdown", "html"),
     )
+    output.prepare(arguments.out)
     with output.LiveProgress() as progress:
         report = run_interruptibly(diagnose(options, checks, excluded, progress))
-    output.show(report, arguments.format)
+    output.show(report, arguments)
+    output.save(report, arguments)
     return report.exit_code(arguments.strict)

@@ -1,10 +1,13 @@
 """Writing to the terminal: the chosen format to stdout, progress to stderr."""
 
+import argparse
 import contextlib
+import importlib
 import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TextIO
 
 from rich.console import Console
@@ -12,9 +15,10 @@ from rich.live import Live
 from rich.text import Text
 
 from diagdist.probes.check import Check
-from diagdist.report import json_format, text
+from diagdist.report import shells, text
+from diagdist.report.findings import best_fixes
 from diagdist.report.model import Report
-from diagdist.report.plain import one_line
+from diagdist.report.plain import one_line, plain
 
 PIPE_WIDTH, MAX_WIDTH = 100, 120
 
@@ -31,7 +35,7 @@ def _print_lines(lines: Iterable[Text]) -> None:
         console.print(Text("\n").join(lines))
     else:
         with contextlib.suppress(BrokenPipeError):
-            print(*(line.plain for line in lines), sep="\n")
+            print(*(line.plain for line in lines), sep="\n", flush=True)
 
 
 def write(document: str) -> None:
@@ -39,14 +43,51 @@ def write(document: str) -> None:
     with contextlib.suppress(BrokenPipeError):
         sys.stdout.flush()
         sys.stdout.buffer.write(document.encode())
+        sys.stdout.flush()
 
 
-def show(report: Report, format_name: str) -> None:
-    if format_name == "text":
+def note(message: str) -> None:
+    with contextlib.suppress(OSError):
+        print(plain(message), file=sys.stderr)
+
+
+def shareable(report: Report, arguments: argparse.Namespace) -> Report:
+    from diagdist.report.redaction import redact
+
+    return report if arguments.no_redact else redact(report)
+
+
+def prepare(folder: Path | None) -> None:
+    if folder:
+        from diagdist.report import bundle
+
+        bundle.prepare(folder)
+
+
+def save(report: Report, arguments: argparse.Namespace) -> None:
+    """Write the bundle, if --out asked for one, and say what to do with it."""
+    if not (folder := arguments.out):
+        return
+    from diagdist.fixes.applying import folder_contents
+    from diagdist.report import bundle
+
+    fixes = folder_contents(best_fixes(report), folder / "fixes")
+    bundle.write(folder, shareable(report, arguments), fixes)
+    state = "NOT redacted" if arguments.no_redact else "redacted"
+    note(f"\nPaste {folder / 'report.md'} into an issue, or attach {folder / 'report.zip'} ({state}).")
+    for shell in shells.of(report.environment.os) if fixes else ():
+        note(
+            f"To apply the verified fixes in {shell.name}: {shell.load(str(folder.absolute() / 'fixes' / shell.script))}"
+        )
+
+
+def show(report: Report, arguments: argparse.Namespace) -> None:
+    if arguments.format == "text":
         width = min(Console().width, MAX_WIDTH) if sys.stdout.isatty() else PIPE_WIDTH
         _print_lines(text.render(report, width))
     else:
-        write(json_format.render(report))
+        module = "json_format" if arguments.format == "json" else arguments.format
+        write(importlib.import_module(f"diagdist.report.{module}").render(shareable(report, arguments)))
 
 
 def list_checks(checks: Sequence[Check], format_name: str) -> None:

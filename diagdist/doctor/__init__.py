@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import diagdist
 from diagdist import causes
-from diagdist.doctor import attribution, environment, remedies
+from diagdist.doctor import attribution, environment, remedies, reproducers
 from diagdist.doctor.schedule import Progress, Schedule
 from diagdist.probes import CHECKS
 from diagdist.probes.check import Check, Context, Options
@@ -25,13 +25,16 @@ async def diagnose(
         context = Context(options, Runner(supervisor, options.python, is_constrained()), dict(os.environ))
         schedule = Schedule(context, checks, excluded, progress)
         results = attribution.attribute(await schedule.run())
+        context.facts["import_seconds"] = results["install.torch"].seconds if "torch" in context.facts else 0
         results = attribution.relevant(results, {check.id for check in checks})
         results = await remedies.Remedies(context, schedule, progress).apply(results)
+        described = environment.describe(context)
+        results = await reproducers.attach(results, described, context, progress)
     ordered = tuple(results[check_id] for check_id in CHECKS if check_id in results)
     found = dict.fromkeys(result.cause for result in ordered)
     return Report(
         SCHEMA,
-        environment.describe(context),
+        described,
         ordered,
         tuple(causes.catalogue()[cause].cause for cause in found if cause),
         diagdist.__version__,

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 
 import psutil
 
@@ -10,9 +9,8 @@ from diagdist.fixes.culprits import LOADERS, SETTINGS
 from diagdist.probes.check import Context
 from diagdist.probes.gpu.survey import Survey
 from diagdist.processes import inherited
-from diagdist.report.model import Environment
-
-_SECRET_NAME = re.compile("TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH")
+from diagdist.report.model import UNKNOWN, Environment
+from diagdist.report.redaction import SECRET_NAME
 
 
 def describe(context: Context) -> Environment:
@@ -35,7 +33,7 @@ def describe(context: Context) -> Environment:
     }
     return Environment(
         platform.platform(),
-        python.get("python", "unknown"),
+        python.get("python", UNKNOWN),
         torch.get("version"),
         {name: str(value) for name, value in details.items() if value not in (None, "", {})},
         dict(sorted(python.get("packages", {}).items())),
@@ -45,7 +43,7 @@ def describe(context: Context) -> Environment:
 
 def _is_reported(name: str) -> bool:
     allowed = SETTINGS.fullmatch(name) or LOADERS.fullmatch(name) or name in inherited.PLACEMENT
-    return bool(allowed) and not _SECRET_NAME.search(name)
+    return bool(allowed) and not SECRET_NAME.search(name)
 
 
 def _distribution() -> str | None:

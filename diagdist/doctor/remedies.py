@@ -1,14 +1,16 @@
-"""For each problem, find the variable behind it and list what to do."""
+"""For each problem, find the variable behind it, and try the candidate fixes in child processes."""
 
 import asyncio
 import time
+from collections.abc import Awaitable, Iterable
 from dataclasses import replace
 
 from diagdist import causes
+from diagdist.causes import Candidate
 from diagdist.doctor import attribution
 from diagdist.doctor.attribution import Results
 from diagdist.doctor.schedule import Progress, Schedule, timed
-from diagdist.fixes import culprits
+from diagdist.fixes import applying, culprits
 from diagdist.probes import CHECKS
 from diagdist.probes.check import Context
 from diagdist.report.model import Fix, Result
@@ -19,64 +21,118 @@ _TORCH_DEFECTS = (
     "tcp-init-other-port",
     "restart-stale-store",
     "pool-swallows-exception",
+    "windows-signal-missing",
 )
-
-
-class OutOfTime(Exception):
-    pass
+# Of the checks that a problem blocked, this one shows best that a fix lets a job run.
+_REAL_JOB = "launch.static"
 
 
 class Remedies:
     def __init__(self, context: Context, schedule: Schedule, progress: Progress) -> None:
         self._context, self._schedule, self._progress = context, schedule, progress
-        self._deadline = 0.0
+        # Each trial imports torch a few times, so a slow machine gets longer.
+        budget = max(4 * context.options.timeout, 40 * context.facts["import_seconds"])
+        self._deadline = time.monotonic() + budget
+        self._results: Results = {}
 
     async def apply(self, results: Results) -> Results:
-        self._deadline = time.monotonic() + 4 * self._context.options.timeout
-        roots = [r for r in results.values() if r.is_problem and r.evidence and not r.due_to]
-        for root in await asyncio.gather(*map(self._find_culprits, roots)):
-            members = [r for r in results.values() if r.is_problem and r.due_to == root.id]
-            results |= {r.id: replace(r, cause=root.cause, variables=root.variables) for r in members}
-            results[root.id] = root
-        results = attribution.group(results)
-        return {check_id: self._advise(result) for check_id, result in results.items()}
+        self._results = dict(results)
+        roots = [r for r in results.values() if r.is_problem and (r.evidence or r.log) and not r.due_to]
+        await self._within_budget(self._find_culprits(root) for root in roots if root.status != "error")
+        self._results = attribution.group(self._results)
+        trials = []
+        for result in list(self._results.values()):
+            candidates = self._candidates(result)
+            self._results[result.id] = replace(result, fixes=tuple(c.fix for c in candidates))
+            trials += [(place, result.id, c) for place, c in enumerate(candidates) if self._may_try(c)]
+        trials.sort(key=lambda trial: trial[0])  # the likeliest fixes first, in case time runs out
+        await self._within_budget(self._try(check_id, candidate) for _, check_id, candidate in trials)
+        return self._results
 
-    async def _find_culprits(self, result: Result) -> Result:
-        if result.cause in _TORCH_DEFECTS:
-            return result
+    async def _within_budget(self, work: Iterable[Awaitable[None]]) -> None:
+        """Whatever is cut short stays untried."""
+        tasks = [asyncio.ensure_future(item) for item in work]
+        try:
+            if tasks:
+                done, _ = await asyncio.wait(tasks, timeout=max(0, self._deadline - time.monotonic()))
+                await asyncio.gather(*done)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _rerun(self, check_id: str, fix: Fix) -> Result:
+        label = f"{check_id} with a fix"
+        context = replace(
+            self._context,
+            variables=applying.with_fix(self._context.variables, fix),
+            launcher_flags=fix.flags,
+            facts=dict(self._context.facts),
+        )
+        self._progress.started(label)
+        try:
+            return await timed(CHECKS[check_id], context)
+        finally:
+            self._progress.finished(label)
+
+    async def _find_culprits(self, root: Result) -> None:
+        if root.cause in _TORCH_DEFECTS:
+            return
         variables = self._context.variables
 
         async def passes_without(names: list[str]) -> bool:
-            if time.monotonic() > self._deadline:
-                raise OutOfTime
-            label = f"{result.id} without {', '.join(names)}"
-            self._progress.started(label)
-            context = replace(
-                self._context,
-                variables={n: v for n, v in variables.items() if n not in names},
-                facts=dict(self._context.facts),
-            )
-            retried = await timed(CHECKS[result.id], context)
-            self._progress.finished(label)
-            return retried.status == "pass"
+            return (await self._rerun(root.id, applying.unset(names))).status == "pass"
 
         for kind in (culprits.SETTINGS, culprits.LOADERS):
             names = culprits.suspects(variables, kind, self._context.options.try_nccl_transports)
-            try:
-                found = await culprits.find(names, passes_without, result.summary + result.log)
-            except OutOfTime:
-                break
-            if found:
-                fix = Fix(f"Unset {', '.join(found)}.", True, dict.fromkeys(found))
-                if kind is culprits.LOADERS:
-                    return replace(result, fixes=(fix,))
-                known = causes.catalogue()[result.cause].variables if result.cause else ()
-                cause = result.cause if set(found) <= set(known) else "bad-variable"
-                return replace(result, cause=cause, variables={n: variables[n] for n in found}, fixes=(fix,))
-        return result
+            if found := await culprits.find(names, passes_without, root.summary + root.log):
+                # Without PYTHONPATH other code runs, which says nothing against the variable.
+                if kind is culprits.SETTINGS or not (root.cause or "PYTHONPATH" in found):
+                    self._blame(root, {name: variables[name] for name in found})
+                fix = replace(applying.unset(found), verified=True)
+                self._results[root.id] = replace(self._results[root.id], fixes=(fix,))
+                return
 
-    def _advise(self, result: Result) -> Result:
-        if not result.cause:
-            return result
-        candidates = [c.fix for c in causes.catalogue()[result.cause].candidates if c.suits(result.id)]
-        return replace(result, fixes=(*result.fixes, *candidates))
+    def _blame(self, root: Result, found: dict[str, str]) -> None:
+        known = causes.catalogue()[root.cause].variables if root.cause else ()
+        cause = root.cause if set(found) <= set(known) else "bad-variable"
+        for result in list(self._results.values()):
+            if result.is_problem and root.id in (result.id, result.due_to):
+                self._results[result.id] = replace(result, cause=cause, variables=found)
+
+    def _candidates(self, result: Result) -> list[Candidate]:
+        """The check's own fixes, its root cause's, and the catalogue's."""
+        if not result.is_problem and not (result.id == _REAL_JOB and result.due_to):
+            return []
+        root = result
+        while root.due_to in self._results:
+            root = self._results[root.due_to]
+        found = [Candidate(fix) for fix in result.fixes]
+        found += [Candidate(replace(fix, verified=None)) for fix in root.fixes if fix.is_setting]
+        if root.cause:
+            found += [c for c in causes.catalogue()[root.cause].candidates if c.suits(result.id)]
+        distinct: dict[str, Candidate] = {}
+        for candidate in found:
+            if result.is_problem or candidate.fix.is_setting:
+                distinct.setdefault(candidate.fix.text, candidate)
+        return list(distinct.values())
+
+    def _may_try(self, candidate: Candidate) -> bool:
+        fix, options = candidate.fix, self._context.options
+        if fix.verified is not None or not options.try_fixes:
+            return False
+        if any(map(culprits.NCCL_TRANSPORT.fullmatch, fix.variables)) and not options.try_nccl_transports:
+            return False
+        if candidate.instead:
+            return self._schedule.allows(candidate.instead)
+        return fix.is_setting or bool(fix.flags)
+
+    async def _try(self, check_id: str, candidate: Candidate) -> None:
+        if candidate.instead:
+            tried = await self._schedule.result(candidate.instead)
+        else:
+            tried = await self._rerun(check_id, candidate.fix)
+        verified = None if tried.status in ("skip", "error") else tried.status == "pass"
+        result = self._results[check_id]
+        fixes = (replace(fix, verified=verified) if fix == candidate.fix else fix for fix in result.fixes)
+        self._results[check_id] = replace(result, fixes=tuple(fixes))

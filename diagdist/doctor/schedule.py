@@ -41,6 +41,9 @@ class Schedule:
         results = await asyncio.gather(*map(self.result, self._planned))
         return {result.id: result for result in results}
 
+    def allows(self, check_id: str) -> bool:
+        return check_id not in self._excluded
+
     async def result(self, check_id: str) -> Result:
         """A check's result, running it only the first time."""
         if check_id not in self._tasks:
@@ -66,7 +69,7 @@ class Schedule:
         assert isinstance(live, Live)
         if live.fresh or (plan.launch.is_direct and not plan.imports_torch):
             return None
-        if live.shares and self._shares(check.id):
+        if live.shares and self._shares(check.id) and plan == live.plan and check.id in self._planned:
             if live.shares not in self._shared:
                 group = [i for i in self._planned if self._shares(i) == live.shares]
                 self._shared[live.shares] = (
@@ -74,7 +77,7 @@ class Schedule:
                     asyncio.create_task(self._launch([_plan(i) for i in group])),
                 )
             group, launch = self._shared[live.shares]
-            return (await launch).at_step(group.index(check.id)) if plan == live.plan else None
+            return (await launch).at_step(group.index(check.id))
         return await self._launch([plan]) if context.runner.can_fork else None
 
     def _shares(self, check_id: str) -> str | None:

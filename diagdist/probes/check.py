@@ -25,6 +25,8 @@ class Options:
     master_addr: str | None = None
     master_port: int | None = None
     try_nccl_transports: bool = False
+    try_fixes: bool = True
+    run_reproducers: bool = False
 
     @property
     def ranks(self) -> int:
@@ -74,6 +76,7 @@ class Live:
     severity: Status = "fail"
     shares: str | None = None  # checks with the same word here can use one launch
     fresh: bool = False  # never forked or shared
+    slow_after: float | None = None  # the judge warns of a run that takes this many seconds
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ def broken(outcome: Outcome, status: Status = "fail", summary: str | None = None
         story,
         cause,
         rank=culprit.rank if culprit else None,
+        world_size=outcome.world_size,
         evidence=tuple(_evidence(record) for record in outcome.records),
         log=tidy(outcome.output),
     )
@@ -56,27 +57,33 @@ def _what_happened(outcome: Outcome) -> str:
     culprit = outcome.culprit
     if culprit and culprit.error and not culprit.error.startswith("SystemExit"):
         message = _launchers_summary(outcome.output) if "ChildFailedError" in culprit.error else culprit.error
-        return one_line(message.split("\nException raised from")[0])  # a C++ backtrace follows that
+        message = message.split("\nException raised from")[0]  # a C++ backtrace follows that
+        return one_line(message.removeprefix("AssertionError: "))
     if outcome.hung_after is not None and not culprit:
         stages = {_stage(record) for record in outcome.ranks if not record.finished}
         where = (
             " and ".join(sorted(stages or {_stage(record) for record in outcome.records}))
-            or "starting Python"
+            or "while starting Python"
         )
-        return f"hung: no progress for {outcome.hung_after:.0f} s while {where}"
-    last_words = one_line(outcome.output.rpartition("\n")[2], 200)
+        return f"hung: no progress for {outcome.hung_after:.0f} s {where}"
+    last_words = _last_words(outcome.output)
     if culprit and culprit.stack.startswith("Fatal"):
         how = (
             describe_exit(culprit.exit_code)
             if culprit.exit_code
             else f"crashed ({culprit.stack.splitlines()[0]})"
         )
-        return f"{_who(culprit, outcome)} {how} while {_stage(culprit)}"
+        return f"{_who(culprit, outcome)} {how} {_stage(culprit)}"
     if code := next(filter(None, outcome.exit_codes), None):
-        who, when = (_who(culprit, outcome), f" while {_stage(culprit)}") if culprit else ("Python", "")
+        who, when = (_who(culprit, outcome), f" {_stage(culprit)}") if culprit else ("Python", "")
         return f"{who} {describe_exit(code)}{when}" + (f": {last_words}" if last_words and code > 0 else "")
     done = sum(len(record.values) > outcome.step for record in outcome.ranks)
     return f"the job ended without an error, but {done} of {outcome.world_size} ranks finished the check"
+
+
+def _last_words(output: str) -> str:
+    fatal = re.search(r"^Fatal Python error: .*", output, re.MULTILINE)
+    return one_line(fatal[0] if fatal else output.rpartition("\n")[2], 200)
 
 
 def _launchers_summary(output: str) -> str:
@@ -93,7 +100,7 @@ def _stage(record: Record) -> str:
     for file, line in record.frames():
         if os.path.dirname(file) == _SCENARIOS:
             return f"in `{linecache.getline(file, line).strip()}`"
-    return record.stage
+    return f"while {record.stage}"
 
 
 def _evidence(record: Record) -> Evidence:

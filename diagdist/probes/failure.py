@@ -10,8 +10,8 @@ from diagdist.processes.outcome import Outcome
 from diagdist.processes.plan import Launch, Plan
 from diagdist.report.model import Result
 from diagdist.repro.scenarios import devices, drivers, groups
+from diagdist.repro.scenarios.groups import PLANTED
 
-PLANTED = "rank 1 fails on purpose"
 _POOLS = (drivers.process_pool, drivers.xla_spawn)
 
 

@@ -72,9 +72,15 @@ class Runner:
                         children[name] = job.start(name, [self.python, ENTRY, *arguments], base)
                 return await Watch(job, children, plan, world_size, deadlines).outcome()
 
-    async def command(self, command: Sequence[str], variables: Mapping[str, str], seconds: float) -> Finished:
+    async def command(
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str],
+        seconds: float,
+        imports_torch: bool = False,
+    ) -> Finished:
         """Run any program to its end. Raises OSError if it cannot be started."""
-        async with self._light:
+        async with self._importing if imports_torch else self._light:
             with self.supervisor.job() as job:
                 child, clock = job.start("command", command, variables), Clock(job.members)
                 while child.poll() is None and clock.elapsed() < seconds:

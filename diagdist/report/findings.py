@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from diagdist.report.model import WORST_FIRST, Cause, Evidence, Fix, Report, Result
+from diagdist.report.model import UNKNOWN, WORST_FIRST, Cause, Evidence, Fix, Report, Result
 from diagdist.report.plain import counted
 
 
@@ -13,6 +13,20 @@ class Step:
     fix: Fix
     helped: tuple[str, ...]
     did_not_help: tuple[str, ...]
+
+    @property
+    def works(self) -> bool:
+        """Satisfying a host check counts only if the fix failed no check that runs torch."""
+        if any(not check.startswith("host.") for check in self.helped):
+            return True
+        return bool(self.helped) and all(check.startswith("host.") for check in self.did_not_help)
+
+    @property
+    def outcome(self) -> str:
+        parts = [f"verified here for {', '.join(self.helped)}"] if self.helped else []
+        if self.did_not_help:
+            parts.append(f"tried, and did not help {', '.join(self.did_not_help)}")
+        return "; ".join(parts) or "not tried"
 
 
 @dataclass(frozen=True)
@@ -44,7 +58,7 @@ class Finding:
     def steps(self) -> list[Step]:
         """Those that helped most come first, and those that did not help last."""
         tried: dict[str, list[tuple[str, Fix]]] = {}
-        for result in self.problems:
+        for result in (*self.problems, *self.blocked):
             for fix in result.fixes:
                 tried.setdefault(fix.text, []).append((result.id, fix))
         steps = [
@@ -55,7 +69,22 @@ class Finding:
             )
             for trials in tried.values()
         ]
-        return sorted(steps, key=lambda step: (-len(step.helped), len(step.did_not_help)))
+        return sorted(
+            steps, key=lambda step: (not step.works, -step.works * len(step.helped), len(step.did_not_help))
+        )
+
+    @property
+    def reproduced_by(self) -> Result | None:
+        """The result with the most convincing reproducer: one that worked, and launches a real job."""
+        return min(
+            (result for result in self.problems if result.reproducer),
+            key=lambda r: (
+                not (r.reproducer and r.reproducer.reproduced),
+                r.family == "host",
+                r.family != "launch",
+            ),
+            default=None,
+        )
 
 
 def findings(report: Report) -> list[Finding]:
@@ -77,6 +106,30 @@ def findings(report: Report) -> list[Finding]:
     return found
 
 
+def best_fixes(report: Report) -> list[Fix]:
+    """The few verified settings that together cure the most checks (a greedy cover)."""
+    steps = [step for found in findings(report) for step in found.steps if step.works and step.fix.is_setting]
+    chosen: list[Fix] = []
+    cured: set[str] = set()
+    while steps := [step for step in steps if set(step.helped) - cured]:
+        best = max(steps, key=lambda step: len(set(step.helped) - cured))
+        chosen.append(best.fix)
+        cured.update(best.helped)
+        steps = [step for step in steps if not step.fix.variables.keys() & best.fix.variables.keys()]
+    return chosen
+
+
+def system_line(report: Report) -> str:
+    environment = report.environment
+    if environment.torch:
+        torch = f"torch {environment.torch}"
+    else:
+        broken = any(result.id == "install.torch" and result.is_problem for result in report.results)
+        torch = "no working torch" if broken else ""
+    python = f"Python {environment.python}" if environment.python != UNKNOWN else ""
+    return ", ".join(part for part in (torch, python, environment.os) if part and part != UNKNOWN)
+
+
 def telling_evidence(result: Result) -> list[tuple[str, Evidence]]:
     """Each distinct state, with the processes that were in it. The failing rank comes first."""
     states: dict[tuple[str, str], list[Evidence]] = {}
@@ -84,6 +137,15 @@ def telling_evidence(result: Result) -> list[tuple[str, Evidence]]:
         frames = "\n".join(line for line in item.stack.splitlines() if "hread 0x" not in line)
         states.setdefault((item.stage, item.error or frames), []).append(item)
     return [(", ".join(item.process for item in items), items[0]) for items in states.values()]
+
+
+def evidence_text(result: Result) -> str:
+    """Each process's state, then the output."""
+    parts = [
+        f"--- {who}, {item.stage}\n{item.stack or item.error}".strip()
+        for who, item in telling_evidence(result)
+    ]
+    return "\n\n".join([*parts, *([f"--- output\n{result.log}"] if result.log else [])])
 
 
 def tally(report: Report) -> str:

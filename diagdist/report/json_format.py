@@ -1,10 +1,94 @@
-"""The report as JSON."""
+"""The report as JSON, and back."""
 
 import dataclasses
+import functools
 import json
+import re
+import types
+import typing
+from typing import Any, Literal
 
-from diagdist.report.model import Report
+from diagdist.errors import UsageError
+from diagdist.report.model import SCHEMA, Report
+from diagdist.report.schema import JSON_TYPES, required_fields
+
+MAX_BYTES = 32 * 2**20
+MAX_DEPTH = 20
+MAX_ITEMS = 2000
+_STRUCTURE = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[\[\]{}]', re.DOTALL)
 
 
 def render(report: Report) -> str:
     return json.dumps(dataclasses.asdict(report), indent=2) + "\n"
+
+
+def parse(text: str, name: str) -> Report:
+    """Fields that this release does not know are ignored. `name` is for error messages."""
+    if not text.strip():
+        raise UsageError(f"{name}: is empty")
+    if not text.lstrip().startswith("{"):
+        raise UsageError(f"{name}: is not a diagdist report, which is a JSON object")
+    _refuse_deep_nesting(text, name)
+    try:
+        data = json.loads(text)
+    except json.JSONDecodeError as error:
+        is_cut = (
+            error.pos >= len(text.rstrip()) or not text.rstrip().endswith("}") or "Unterminated" in error.msg
+        )
+        problem = "is cut short" if is_cut and error.msg != "Extra data" else "is not valid JSON"
+        raise UsageError(f"{name}: {problem} (line {error.lineno}: {error.msg})") from None
+    except ValueError:
+        raise UsageError(f"{name}: holds a number that is too long") from None
+    schema = data.get("schema")
+    if type(schema) is not int or schema < 1:
+        raise UsageError(f"{name}: is not a diagdist report: it has no schema number")
+    if schema > SCHEMA:
+        raise UsageError(
+            f"{name}: has schema {schema}, newer than this diagdist's {SCHEMA}; upgrade diagdist"
+        )
+    try:
+        report: Report = _build(Report, data, "the report")
+    except ValueError as error:
+        raise UsageError(f"{name}: is not a diagdist report: {error}") from None
+    return report
+
+
+def _refuse_deep_nesting(text: str, name: str) -> None:
+    depth = 0
+    for token in _STRUCTURE.finditer(text):
+        first = text[token.start()]
+        depth += (first in "[{") - (first in "]}")
+        if depth > MAX_DEPTH:
+            raise UsageError(f"{name}: is nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+_hints = functools.cache(typing.get_type_hints)
+
+
+def _build(kind: Any, value: Any, where: str) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:  # always "something or None"
+        return None if value is None else _build(arguments[0], value, where)
+    if origin is Literal:
+        if not isinstance(value, str) or value.lower() not in arguments:
+            raise ValueError(f"{where} is not one of {', '.join(arguments)}")
+        return value.lower()
+    if kind in JSON_TYPES:
+        if type(value) is not kind and (kind, type(value)) != (float, int):
+            raise ValueError(f"{where} is not of type {JSON_TYPES[kind]}")
+        if kind in (int, float) and not abs(value) < 2**63:
+            raise ValueError(f"{where} is out of range")
+        return kind(value)
+    container: Any = list if origin is tuple else dict
+    if not isinstance(value, container):
+        raise ValueError(f"{where} is not {'an array' if origin is tuple else 'an object'}")
+    if len(value) > MAX_ITEMS:
+        raise ValueError(f"{where} has more than the limit of {MAX_ITEMS} items")
+    if origin is tuple:
+        return tuple(_build(arguments[0], item, f"{where}[{n}]") for n, item in enumerate(value))
+    if origin is dict:
+        return {key: _build(arguments[1], item, f"{where}.{key[:40]}") for key, item in value.items()}
+    if missing := [name for name in required_fields(kind) if name not in value]:
+        raise ValueError(f"{where} has no {missing[0]!r}")
+    inside = "" if where == "the report" else f"{where}."
+    return kind(**{n: _build(hint, value[n], inside + n) for n, hint in _hints(kind).items() if n in value})

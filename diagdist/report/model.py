@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 SCHEMA = 1
+UNKNOWN = "unknown"
 
 Status = Literal["pass", "warn", "fail", "skip", "error"]
 WORST_FIRST: tuple[Status, ...] = ("error", "fail", "warn", "pass", "skip")
@@ -20,6 +21,19 @@ class Fix:
     variables: dict[str, str | None] = field(default_factory=dict)  # None unsets
     flags: tuple[str, ...] = ()
     hook: str | None = None
+
+    @property
+    def is_setting(self) -> bool:
+        """Whether a shell can apply it, with no change to the job's command."""
+        return bool(self.variables or self.hook)
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    """A standalone script. `reproduced` says whether it failed in the same way; null if it was not run."""
+
+    source: str
+    reproduced: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -47,9 +61,12 @@ class Result:
     fixes: tuple[Fix, ...] = ()
     due_to: str | None = None
     variables: dict[str, str] = field(default_factory=dict)  # the settings at fault
+    limits: dict[str, int] = field(default_factory=dict)  # the resource limits at fault
+    world_size: int | None = None
     details: dict[str, str] = field(default_factory=dict)
     evidence: tuple[Evidence, ...] = ()
     log: str = ""
+    reproducer: Reproducer | None = None
 
     @property
     def family(self) -> str:
@@ -92,6 +109,7 @@ class Report:
     causes: tuple[Cause, ...] = ()
     diagdist: str = ""
     seconds: float = 0.0
+    command: str = "doctor"
 
     def count(self, status: Status) -> int:
         return sum(result.status == status for result in self.results)

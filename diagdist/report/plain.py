@@ -16,7 +16,11 @@ def plain(text: str) -> str:
 def one_line(text: str, limit: int = 400) -> str:
     """Plain text on one line. A long one loses its middle: errors often end with what matters."""
     line = " ".join(plain(text).split())
-    return line if len(line) <= limit else f"{line[: limit // 2]} ... {line[-(limit // 2 - 5) :]}"
+    if len(line) <= limit:
+        return line
+    # Whole words only, where there are any: half a name or token would escape redaction.
+    head, tail = line[: limit // 2], line[-(limit // 2 - 5) :]
+    return f"{head.rpartition(' ')[0] or head} ... {tail.partition(' ')[2] or tail}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -6,7 +6,17 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from diagdist.report.findings import Finding, Step, findings, headline, tally, telling_evidence
+from diagdist.report import shells
+from diagdist.report.findings import (
+    Finding,
+    Step,
+    best_fixes,
+    findings,
+    headline,
+    system_line,
+    tally,
+    telling_evidence,
+)
 from diagdist.report.model import WORST_FIRST, Evidence, Report, Result, Status
 from diagdist.report.plain import counted, one_line, plain
 
@@ -24,9 +34,8 @@ _FRAME = re.compile(r'File "(.+)", line (\d+),? in (.+)')
 
 def render(report: Report, width: int = 100) -> list[Text]:
     """Styled lines. They hold no markup, so nothing in a log can act as any."""
-    page, environment = _Page(width), report.environment
-    torch = f"torch {environment.torch}" if environment.torch else "no working torch"
-    page.prose(f"{torch}, Python {environment.python}, {environment.os}", style="bold")
+    page = _Page(width)
+    page.prose(system_line(report), style="bold")
     page.blank()
     families: dict[str, list[Result]] = {}
     for result in report.results:
@@ -35,7 +44,7 @@ def render(report: Report, width: int = 100) -> list[Text]:
         _area(page, family, results)
     for finding in findings(report):
         page.blank()
-        _finding(page, finding)
+        _finding(page, finding, report)
     page.blank()
     page.prose(f"{headline(report)}: {tally(report)} in {report.seconds:.1f} s.", style="bold")
     return page.lines
@@ -87,7 +96,10 @@ def _area(page: _Page, family: str, results: Sequence[Result]) -> None:
     for result in results:
         if result.status == "skip" and not result.due_to:
             reasons.setdefault(result.summary, []).append(result.id.partition(".")[2])
-    notes = [f"{', '.join(names)} ({why})" for why, names in reasons.items()]
+    notes = [
+        why if why.startswith(f"{', '.join(names)} ") else f"{', '.join(names)} ({why})"
+        for why, names in reasons.items()
+    ]
     if notes:
         notes = ["not run: " + "; ".join(notes)] if groups or len(notes) > 1 else list(reasons)
     lead = _label(worst, f"{family:<13}")
@@ -109,7 +121,7 @@ def _tables(results: Sequence[Result]) -> Iterator[str]:
                     yield f"{heading}: {', '.join(names)}"
 
 
-def _finding(page: _Page, finding: Finding) -> None:
+def _finding(page: _Page, finding: Finding, report: Report) -> None:
     root = finding.root
     page.prose(finding.title + (f" [{root.cause}]" if root.cause else ""), _label(root.status), "bold")
     page.prose(f"{root.id}: {root.summary}", _field("Seen"))
@@ -124,13 +136,15 @@ def _finding(page: _Page, finding: Finding) -> None:
         page.prose(
             f"{counted(len(finding.blocked), 'check')}; run the doctor again after the fix", _field("Blocked")
         )
+    best = best_fixes(report)
     for step in finding.steps:
-        _step(page, step)
+        _step(page, step, step.fix in best, shells.of(report.environment.os))
+    if (result := finding.reproduced_by) and result.reproducer and result.reproducer.reproduced is not None:
+        how = "fails in the same way" if result.reproducer.reproduced else "did not fail in the same way"
+        page.prose(f"repro/{result.id}.py was run, and {how}", _field("Repro"))
     if not finding.cause:
         whom = "diagdist" if root.status == "error" else "PyTorch, or to whoever runs this machine"
-        page.prose(
-            f"Report it to {whom}, with the output of `diagdist doctor --format json`.", _field("Next")
-        )
+        page.prose(f"Report it to {whom}: `--out DIR` writes a report.zip to attach.", _field("Next"))
     elif finding.cause.link:
         page.prose(finding.cause.link, _field("More"))
 
@@ -149,8 +163,9 @@ def _evidence(page: _Page, finding: Finding) -> None:
     elif any(item.rank is not None for _, item in states):
         states = [(who, item) for who, item in states if item.rank is not None]
     for number, (who, item) in enumerate(states[:4]):
-        where = f"{who}{'' if result is finding.root else f' of {result.id}'} {item.stage}"
-        error = "" if one_line(item.error) in finding.root.summary else f": {one_line(item.error, 240)}"
+        where = f"{who}{'' if result is finding.root else f' of {result.id}'}, {item.stage}"
+        said = one_line(item.error).removeprefix("AssertionError: ") in finding.root.summary
+        error = "" if said else f": {one_line(item.error, 240)}"
         page.prose(where + error, _field("" if number else "Evidence"))
         page.verbatim("\n".join(_innermost_frames(item)), 17, "dim")
     if not finding.cause and not any(item.error for _, item in states):
@@ -166,5 +181,14 @@ def _innermost_frames(item: Evidence) -> list[str]:
     return [f"{re.sub(r'^.*-packages.', '', file)}:{line} in {function}" for file, line, function in frames]
 
 
-def _step(page: _Page, step: Step) -> None:
-    page.prose(step.fix.text, _field("Next"))
+def _step(page: _Page, step: Step, is_best: bool, user_shells: Sequence[shells.Shell]) -> None:
+    label = "Fix" if is_best else "Works" if step.works else "No help" if step.did_not_help else "Next"
+    page.prose(
+        f"{step.fix.text.removesuffix('.')} ({step.outcome})", _field(label), "bold" if is_best else ""
+    )
+    if step.fix.is_setting and label != "No help":
+        if step.fix.hook:
+            page.prose(shells.HOOK_ADVICE, _field(""))
+        for shell in user_shells:
+            name = f"{shell.name + ':':<12}" if len(user_shells) > 1 else ""
+            page.verbatim(name + shells.to_paste(step.fix, shell), 17, "cyan")

@@ -87,13 +87,13 @@ CHECKS = (
     Check(
         "host.hostname",
         "localhost and the name that c10d rendezvous hands out lead to this machine",
-        Live(lookup_plan(network.own_names), _own_names),
+        Live(lookup_plan(network.own_names), _own_names, slow_after=SLOW_LOOKUP_SECONDS),
         requires=("host.loopback",),
     ),
     Check(
         "host.reverse-dns",
         "Reverse look-ups of the loopback address are quick",
-        Live(lookup_plan(network.reverse_lookup), _reverse, severity="warn"),
+        Live(lookup_plan(network.reverse_lookup), _reverse, severity="warn", slow_after=SLOW_LOOKUP_SECONDS),
         requires=("host.loopback",),
     ),
     Check(

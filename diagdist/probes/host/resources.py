@@ -1,5 +1,6 @@
 """Temporary files, shared memory and resource limits."""
 
+import errno
 import shutil
 import sys
 import tempfile
@@ -71,14 +72,22 @@ def is_constrained() -> bool:
     return any(value < limit.enough for limit, value in read_limits().items() if limit is not MEMLOCK)
 
 
+def _size(value: int) -> str:
+    return f"{value // MB} MB" if value >= MB else f"{value // 1024} KB"
+
+
 def judge_limits(limits: Mapping[Limit, int]) -> Result:
-    shown = {
-        limit: f"{value / MB:g} MB" if limit.unit == MB else str(value) for limit, value in limits.items()
-    }
+    shown = {limit: _size(value) if limit.unit == MB else str(value) for limit, value in limits.items()}
     details = {limit.label: text for limit, text in shown.items()}
     if tight := [limit for limit, value in limits.items() if value < limit.enough]:
         summary = "; ".join(f"the limit on {limit.label} is only {shown[limit]}" for limit in tight)
-        return verdict("warn", summary, tight[0].cause, details=details)
+        return verdict(
+            "warn",
+            summary,
+            tight[0].cause,
+            details=details,
+            limits={limit.source: limits[limit] for limit in tight},
+        )
     return passed("no resource limit is tight", details=details)
 
 
@@ -106,6 +115,8 @@ async def _shared_memory(context: Context) -> Result:
         free = shutil.disk_usage("/dev/shm").free
         _try_writing("/dev/shm", 4096)
     except OSError as error:
+        if error.errno == errno.EFBIG:
+            return skipped("the limit on file size forbids the test")
         return verdict("warn", f"cannot write to /dev/shm: {error.strerror}", "dataloader-shm-sigbus")
     if free < ENOUGH_SHARED_MEMORY:
         return verdict("warn", f"/dev/shm has only {free // MB} MB free", "dataloader-shm-sigbus")
@@ -113,7 +124,7 @@ async def _shared_memory(context: Context) -> Result:
 
 
 CHECKS = (
-    Check("host.tempdir", "Temporary files can be written", _tempdir),
     Check("host.limits", "Limits on files, memory, processes, stack and processor time", _limits),
+    Check("host.tempdir", "Temporary files can be written", _tempdir, after=("host.limits",)),
     Check("host.shared-memory", "/dev/shm can be written and has 256 MB free", _shared_memory),
 )

@@ -72,7 +72,7 @@ def run_launcher(module_command: list[str]) -> None:
     with recorder.errors():
         recorder.note(stage="importing torch")
         import_quickly("torch")
-        recorder.note(stage="launching")
+        recorder.note(stage="running the job")
         if module_command:
             sys.argv = module_command
             sys.modules.pop(module_command[0], None)  # the fork server has imported it

@@ -4,6 +4,8 @@ import os
 import time
 from typing import Any
 
+PLANTED = "rank 1 fails on purpose"  # only the message matches this, not the source line in a traceback
+
 
 def check_sum(rank: int, world_size: int, device: str = "cpu") -> None:
     import torch

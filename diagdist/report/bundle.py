@@ -1,0 +1,121 @@
+"""The folder that --out writes, and finding reports in folders, archives and files.
+
+A manifest of checksums says which files in the folder are ours and unchanged. No other is touched.
+"""
+
+import contextlib
+import hashlib
+import io
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from diagdist import files
+from diagdist.errors import UsageError
+from diagdist.report import json_format, markdown
+from diagdist.report.findings import evidence_text
+from diagdist.report.model import Report
+from diagdist.report.plain import plain
+
+MANIFEST = ".diagdist-files"
+REPORT = "report.json"
+_ALWAYS = (REPORT, "report.md", "report.zip")
+_ENTRY = re.compile(r"^([0-9a-f]{64})  (report\.\w+|(?:logs|repro|fixes)/\w[\w.-]*)$", re.MULTILINE)
+
+
+def prepare(folder: Path) -> None:
+    """Find out before a long run that its results could not be saved."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        reason = "it is a file" if folder.is_file() else error.strerror
+        raise UsageError(f"{folder}: cannot be used as a folder: {reason}") from None
+    if not os.access(folder, os.W_OK):
+        raise UsageError(f"{folder}: cannot be written")
+    _refuse_foreign(folder, _ALWAYS, _manifest(folder))
+
+
+def write(folder: Path, report: Report, fixes: Mapping[str, str]) -> None:
+    """`report` is the copy to share. `fixes` are the files for this machine alone."""
+    shared = {REPORT: json_format.render(report), "report.md": markdown.render(report)}
+    for result in report.results:
+        name = re.sub(r"[^\w.-]", "-", result.id, flags=re.ASCII)
+        if result.is_problem:
+            shared[f"logs/{name}.log"] = plain(f"{result.summary}\n\n{evidence_text(result)}".strip()) + "\n"
+        if result.reproducer:
+            shared[f"repro/{name}.py"] = result.reproducer.source
+    contents = {name: text.encode() for name, text in shared.items()}
+    contents["report.zip"] = _zipped(contents)
+    contents |= {f"fixes/{name}": os.fsencode(text) for name, text in fixes.items()}
+    earlier = _manifest(folder)
+    _refuse_foreign(folder, contents, earlier)
+    current = {(_checksum(data), name) for name, data in contents.items()}
+    _write_manifest(folder, earlier | current)  # if we are stopped half way, both are still ours
+    for name, data in contents.items():
+        files.write(folder / name, data)
+    for name in {name for _, name in earlier} - contents.keys():
+        with contextlib.suppress(OSError):
+            if _is_ours(folder, name, earlier):
+                (folder / name).unlink()
+                (folder / name).parent.rmdir()
+    with contextlib.suppress(OSError):
+        (folder / "logs").mkdir(exist_ok=True)
+    _write_manifest(folder, current)
+
+
+def read(path: Path) -> Report:
+    """From report.json, report.zip or the folder that holds them."""
+    if path.is_dir():
+        path /= REPORT
+    if path.suffix.lower() != ".zip":
+        return json_format.parse(files.read_text(path, json_format.MAX_BYTES), str(path))
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open(REPORT) as file:
+            data = file.read(json_format.MAX_BYTES + 1)
+    except KeyError:
+        raise UsageError(f"{path}: holds no {REPORT}") from None
+    except (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise UsageError(f"{path}: cannot be read as a zip file: {error}") from None
+    return json_format.parse(files.decode(data, str(path), json_format.MAX_BYTES), str(path))
+
+
+def _zipped(contents: Mapping[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in contents.items():
+            archive.writestr(name, data)
+    return buffer.getvalue()
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _manifest(folder: Path) -> set[tuple[str, str]]:
+    path = folder / MANIFEST
+    return set(_ENTRY.findall(files.read_text(path, 2**20))) if path.exists() else set()
+
+
+def _write_manifest(folder: Path, entries: set[tuple[str, str]]) -> None:
+    files.write(
+        folder / MANIFEST, "".join(f"{checksum}  {name}\n" for checksum, name in sorted(entries)).encode()
+    )
+
+
+def _is_ours(folder: Path, name: str, manifest: set[tuple[str, str]]) -> bool:
+    path = folder / name
+    try:
+        return path.is_file() and not path.is_symlink() and (_checksum(path.read_bytes()), name) in manifest
+    except OSError:
+        return False
+
+
+def _refuse_foreign(folder: Path, names: Iterable[str], manifest: set[tuple[str, str]]) -> None:
+    for name in names:
+        if os.path.lexists(folder / name) and not _is_ours(folder, name, manifest):
+            raise UsageError(
+                f"{folder / name}: was not written by diagdist, or has been edited; move it or name another folder"
+            )

@@ -1,0 +1,108 @@
+"""A report laid out as a bug report: verdict, cause, fixes, reproducer, then the details folded away."""
+
+from collections.abc import Iterator, Mapping
+
+from diagdist.report import shells
+from diagdist.report.blocks import Block, Code, Folded, Heading, Strong, Table, Verbatim, link, paragraph
+from diagdist.report.findings import (
+    Finding,
+    best_fixes,
+    findings,
+    headline,
+    system_line,
+    tally,
+    telling_evidence,
+)
+from diagdist.report.model import Fix, Report, Result
+
+_REPRODUCED = {
+    True: "It was run on this machine, and failed in the same way.",
+    False: "It was run on this machine, but did not fail in the same way.",
+    None: "It has not been run.",
+}
+
+
+def layout(report: Report, log_limit: int | None = None) -> list[Block]:
+    """`log_limit` is the number of characters kept of each log and stack."""
+    blocks: list[Block] = [
+        Heading(2, (f"diagdist {report.command}: {headline(report)}",)),
+        paragraph(Code(system_line(report)), f" {tally(report)}."),
+    ]
+    found, best = findings(report), best_fixes(report)
+    for finding in found:
+        blocks += finding_blocks(finding, best, report.environment.os)
+    blocks += [_checks(report), _environment(report)]
+    if log_limit != 0:
+        blocks += [
+            log for finding in found for result in finding.problems if (log := _log(result, log_limit))
+        ]
+    return blocks
+
+
+def finding_blocks(finding: Finding, best: list[Fix], system: str) -> Iterator[Block]:
+    root, cause = finding.root, finding.cause
+    yield Heading(3, (Strong(root.status.upper(), root.status), f" {finding.title} ", Code(root.cause or "")))
+    yield Verbatim(
+        "\n".join([f"{root.id}: {root.summary}", *(f"{n}={v}" for n, v in root.variables.items())])
+    )
+    if cause and (cause.explanation or cause.link):
+        yield paragraph(f"{cause.explanation} ", link(cause.link) if cause.link else "")
+    for label, results in (("Also hit: ", finding.broke), ("Blocked, so not tested: ", finding.blocked)):
+        if results:
+            yield paragraph(label, Code(", ".join(result.id for result in results)))
+    if finding.steps:
+        rows = (
+            ((step.fix.text,), (Strong(step.outcome, "pass") if step.works else step.outcome,))
+            for step in finding.steps
+        )
+        yield Table(("Fix", "Result"), tuple(rows))
+    for fix in (step.fix for step in finding.steps if step.fix in best):
+        yield paragraph(shells.HOOK_ADVICE if fix.hook else "To apply it, in the shell that starts the job:")
+        for shell in shells.of(system):
+            yield Verbatim(shells.to_paste(fix, shell), shell.name.lower())
+    if (result := finding.reproduced_by) and result.reproducer:
+        yield paragraph(
+            Strong("Reproducer"),
+            " ",
+            Code(f"{result.id}.py"),
+            f". {_REPRODUCED[result.reproducer.reproduced]}",
+        )
+        yield Verbatim(result.reproducer.source, "python")
+
+
+def _checks(report: Report) -> Block:
+    rows = (((Code(r.id),), (Strong(r.status, r.status),), (Code(r.summary),)) for r in report.results)
+    tables = [pairs(result.id, result.details) for result in report.results if result.details]
+    return Folded("All checks", (Table(("Check", "Status", "Summary"), tuple(rows)), *tables))
+
+
+def _environment(report: Report) -> Block:
+    environment = report.environment
+    basics = {"OS": environment.os, "Python": environment.python, "torch": environment.torch or "none"}
+    sections = {
+        "System": {**basics, **environment.details, "diagdist": report.diagdist},
+        "Package": environment.packages,
+        "Variable": environment.variables,
+    }
+    return Folded("Environment", tuple(pairs(name, items) for name, items in sections.items() if items))
+
+
+def pairs(title: str, items: Mapping[str, str]) -> Table:
+    return Table((title, "Value"), tuple(((name,), (Code(value),)) for name, value in items.items()))
+
+
+def _log(result: Result, limit: int | None) -> Block | None:
+    blocks: list[Block] = []
+    for who, item in telling_evidence(result):
+        blocks.append(paragraph(Code(f"{who}, {item.stage}")))
+        if text := item.stack or item.error:
+            blocks.append(Verbatim(_shortened(text, limit)))
+    if result.log:
+        blocks += [paragraph("Output:"), Verbatim(_shortened(result.log, limit))]
+    return Folded(f"Stacks and log of {result.id}", tuple(blocks)) if blocks else None
+
+
+def _shortened(text: str, limit: int | None) -> str:
+    if limit is None or len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}\n[... {len(text) - limit} characters left out ...]\n{text[-limit // 2 :]}"

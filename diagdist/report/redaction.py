@@ -1,0 +1,223 @@
+"""The one place where a report is made fit to share.
+
+Names come from this machine and from the report's own text, such as /home/NAME in a stack. Each gets
+a stand-in (user-1, host-2, ip-3) that is the same throughout the report.
+"""
+
+import contextlib
+import dataclasses
+import getpass
+import ipaddress
+import itertools
+import os
+import re
+import socket
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from diagdist.report.model import Report
+from diagdist.report.plain import plain
+
+HIDDEN = "REDACTED"
+SECRET_NAME = re.compile(
+    "TOKEN(?!IZER|S)|SECRET|PASSW|PASSPHRASE|_PASS$|_PWD$|KEY(?!BOARD|MAP|RING)|CREDENTIAL|AUTH(?!OR_|ORITY|_SOCK)"
+)
+# These identify nobody, or are words that the report itself needs.
+_GENERIC = re.compile(
+    r"(user|host|ip)-\d+|root|admin(istrator)?|users?|runner(admin)?|ubuntu|debian|default|public|shared|guest|nobody"
+    r"|localhost(\.localdomain)?|ip6-\w+|linux|windows|python|(py)?torch|gloo|nccl|cuda|rank|store|master|worker|host"
+    r"|node|main|test|home|data|work|job|app|dev|gpu|cpu|the|child|launcher|diagdist|unknown|none|redacted|.|[\d.:]+"
+    r"|([\w-]+\.)*(github\.com|pytorch\.org|python\.org|nvidia\.com|pypi\.org|huggingface\.co|docker\.internal)",
+    re.IGNORECASE,
+)
+_HOST = r"([A-Za-z0-9][\w-]{0,62}(?:\.[\w-]{1,63}){0,8})"
+_USERS_IN_TEXT = (
+    re.compile(r"/(?:home\d?|Users|homes)/([\w.@-]{1,64})"),
+    re.compile(r"""(?i)[a-z]:[\\/]+(?:Users|home)[\\/]+([^\\/"'\n:*?<>|]{1,64}(?=[\\/])|[\w.-]{1,64})"""),
+)
+_HOSTS_IN_TEXT = tuple(
+    re.compile(pattern.replace("HOST", _HOST), re.MULTILINE)
+    for pattern in (
+        r"\bhost {2,}: HOST",  # torchrun's summary
+        r"(?:addresses of|connect to) \( ?HOST, \d",
+        r"\[HOST\]:\d",
+        r"(?<![\w.-])HOST:\d+:\d+ \[\d+\] ",  # NCCL
+        r"(?:machine's name|ADDR is|ENDPOINT is|-addr is|[Tt]he node) ' ?HOST",
+        r"(?:\b[a-z][a-z0-9+]{1,12}://(?:[^\s/@]{0,300}@)?)HOST",
+        r"(?:(?i:master[_-]addr|rdzv[_-]endpoint|local[_-]addr|hostname)['\"]? *[=:] *['\"]?)HOST",
+        r"srun: error: HOST: task",
+        r"localhost is [\w.:]+, HOST is ",
+    )
+)
+_SECRETS = tuple(
+    re.compile(pattern)
+    for pattern in (
+        r"(?<=://)(?P<secret>[^\s/]{1,300})(?=@)",
+        r"(?i)(?:token(?!s|iz)|secret|passw(?:or)?d|pwd|api[_-]?key|access[_-]?key|credential|signature|[?&]sig|[?&]key)"
+        r"[\w-]{0,30}['\"]?(?: ?= ?|: ?)['\"]?(?P<secret>[^\s'\"&,;)]{4,})",
+        r"(?i)--[\w-]{0,30}(?:token|secret|password|api[_-]key) +(?P<secret>[^\s-]\S{3,})",
+        r"\b(?:Bearer|Authorization: (?:Basic|token)) (?P<secret>[\w.~+/=-]{8,})",
+        r"(?<![A-Za-z0-9])(?P<secret>(?:gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|pypi-|AIza)[\w-]{16,}|hf_[A-Za-z0-9]{16,}"
+        r"|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,2000}\.[\w-]{8,}\.[\w-]*)",
+        r"(?P<secret>-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----[^-]*)",
+        r"(?<![\w.+/:-])(?!REDACTED@)(?P<secret>[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,5}\.[A-Za-z]{2,20})\b",
+    )
+)
+_ADDRESS = re.compile(
+    r"(?<!\d)(?<!\d\.)(?<!==)(?<!ersion )\d{1,3}(?:\.\d{1,3}){3}(?!\d|\.\d)"
+    r"|(?<![\w:])[23fF][0-9a-fA-F]{3}(?::[0-9a-fA-F]{0,4}){2,7}(?![\w:])"
+)
+_COMMENT_OR_STRING = re.compile(r'#.*|"[^"\n]*"')
+# Fields that hold ids and catalogue text, never anything from the machine.
+_KEPT = ("id", "status", "cause", "due_to", "hook", "causes", "diagdist", "command")
+_VERSIONS = ("packages", "torch", "python", "os")
+
+
+@dataclass(frozen=True)
+class Identity:
+    users: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    homes: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+
+
+def this_machine() -> Identity:
+    """Without a name look-up, which can hang."""
+
+    def values(names: str) -> list[str]:
+        return [value.strip() for name in names.split() if (value := os.environ.get(name))]
+
+    users = values("USER LOGNAME USERNAME SUDO_USER SLURM_JOB_USER")
+    with contextlib.suppress(KeyError, OSError, ImportError):
+        users.append(getpass.getuser())
+    hosts = values("HOSTNAME COMPUTERNAME USERDOMAIN USERDNSDOMAIN SLURMD_NODENAME SLURM_SUBMIT_HOST")
+    hosts += [
+        value.partition(":")[0]
+        for value in values("MASTER_ADDR PET_MASTER_ADDR PET_RDZV_ENDPOINT PET_LOCAL_ADDR")
+    ]
+    secrets = [
+        value
+        for name, value in os.environ.items()
+        if SECRET_NAME.search(name.upper()) and len(value) >= 8 and not os.path.isabs(value)
+    ]
+    homes = [os.path.expanduser("~"), *values("HOME USERPROFILE")]
+    return Identity(tuple(users), (socket.gethostname(), *hosts), tuple(homes), tuple(secrets))
+
+
+def redact(report: Report, identity: Identity | None = None) -> Report:
+    texts: list[str] = []
+    _rewrite(report, lambda text, _: texts.append(plain(text)) or text)  # type: ignore[func-returns-value]
+    redactor = Redactor(identity or this_machine(), "\n".join(texts), _named_hosts(report))
+
+    def clean(text: str, field: str) -> str:
+        if field == "source":  # a name may also be one of the script's own
+            return _COMMENT_OR_STRING.sub(lambda found: redactor.clean(found[0]), plain(text))
+        return redactor.clean(text, addresses=field not in _VERSIONS)
+
+    redacted: Report = _rewrite(report, clean)
+    return redacted
+
+
+def _named_hosts(report: Report) -> Iterator[str]:
+    for variables in (report.environment.variables, *(result.variables for result in report.results)):
+        for name, value in variables.items():
+            if name.endswith(("_ADDR", "_ENDPOINT", "_COMM_ID")):
+                yield value.strip().rpartition("/")[2].partition(":")[0]
+
+
+def _rewrite(value: Any, change: Callable[[str, str], str], field: str = "") -> Any:
+    """A copy in which `change(text, field name)` has replaced every string."""
+    if field in _KEPT:
+        return value
+    if isinstance(value, str):
+        return change(value, field)
+    if isinstance(value, tuple):
+        return tuple(_rewrite(item, change, field) for item in value)
+    if isinstance(value, dict):
+        return {
+            change(key, field): HIDDEN
+            if field == "variables" and item and SECRET_NAME.search(key.upper())
+            else _rewrite(item, change, field)
+            for key, item in value.items()
+        }
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {f.name: _rewrite(getattr(value, f.name), change, f.name) for f in dataclasses.fields(value)}
+        return dataclasses.replace(value, **fields)
+    return value
+
+
+class Redactor:
+    def __init__(self, identity: Identity, everything: str, more_hosts: Iterable[str] = ()) -> None:
+        """`everything` is all of the text that will be cleaned."""
+        self._taken = set(re.findall(r"\b(?:user|host|ip)-\d+", everything))
+        self._stand_ins: dict[tuple[str, str], str] = {}
+        self._numbers = {kind: itertools.count(1) for kind in ("user", "host", "ip")}
+        homes = [home.rstrip("/\\") for home in identity.homes]
+        homes = [home for home in homes if len(re.findall(r"[\\/]", home)) > 1]  # not /root
+        users = [
+            *identity.users,
+            *(re.split(r"[\\/]", home)[-1] for home in homes),
+            *_found(_USERS_IN_TEXT, everything),
+        ]
+        hosts = [
+            host
+            for host in (*identity.hosts, *more_hosts, *_found(_HOSTS_IN_TEXT, everything))
+            if _is_personal(host)
+        ]
+        self._secrets = _any_of(identity.secrets, "{}")
+        self._homes = _any_of([*homes, *(home.replace("\\", "/") for home in homes)], r"(?:{})(?![\w-])")
+        # A domain goes with its host, and a host's first label is enough to know it by.
+        labels = filter(_is_personal, (host.partition(".")[0] for host in hosts))
+        self._hosts = _any_of([*hosts, *labels], r"(?<![^\W_])(?:{})(?![^\W_])(?:\.[a-z][a-z0-9-]*)*")
+        self._users = _any_of(
+            filter(_is_personal, (user.rstrip(".") for user in users)), r"(?<![^\W_])(?:{})(?![^\W_])"
+        )
+
+    def clean(self, text: str, addresses: bool = True) -> str:
+        text = self._secrets.sub(HIDDEN, plain(text))
+        for pattern in _SECRETS:
+            text = pattern.sub(_hide_secret, text)
+        text = self._homes.sub("~", text)
+        text = self._hosts.sub(lambda found: self._stand_in("host", found[0].partition(".")[0]), text)
+        text = self._users.sub(lambda found: self._stand_in("user", found[0]), text)
+        return _ADDRESS.sub(self._address, text) if addresses else text
+
+    def _address(self, found: re.Match[str]) -> str:
+        try:
+            address = ipaddress.ip_address(found[0])
+        except ValueError:
+            return found[0]
+        return (
+            found[0] if address.is_loopback or address.is_unspecified else self._stand_in("ip", str(address))
+        )
+
+    def _stand_in(self, kind: str, name: str) -> str:
+        key = kind, name.lower()
+        if key not in self._stand_ins:
+            free = (text for number in self._numbers[kind] if (text := f"{kind}-{number}") not in self._taken)
+            self._stand_ins[key] = next(free)
+        return self._stand_ins[key]
+
+
+def _found(patterns: Iterable[re.Pattern[str]], text: str) -> list[str]:
+    return [name for pattern in patterns for name in dict.fromkeys(pattern.findall(text))]
+
+
+def _is_personal(name: str) -> bool:
+    return bool(name) and not _GENERIC.fullmatch(name)
+
+
+def _any_of(words: Iterable[str], template: str) -> re.Pattern[str]:
+    longest_first = sorted(set(words), key=lambda word: (-len(word), word))
+    return re.compile(
+        template.format("|".join(map(re.escape, longest_first))) if longest_first else "(?!)", re.IGNORECASE
+    )
+
+
+def _hide_secret(found: re.Match[str]) -> str:
+    return (
+        found.string[found.start() : found.start("secret")]
+        + HIDDEN
+        + found.string[found.end("secret") : found.end()]
+    )

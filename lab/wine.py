@@ -1,0 +1,97 @@
+"""Windows CPython and the official Windows wheels of torch, under Wine. Needs Debian, root and micromamba."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from environments import CHECKOUT, LAB, built, call, conda, debian, programs
+
+WINE = "/usr/lib/wine/wine64"
+PYTHON = "3.10"
+LIBRARIES = """
+    colorama exceptiongroup filelock fsspec iniconfig jinja2 lightning-utilities markdown-it-py markupsafe
+    mdurl mpmath<1.4 networkx numpy<2 packaging pluggy psutil pygments pytest pytorch-lightning==2.4.0 pyyaml
+    rich setuptools<80 sympy tomli torchmetrics==1.4.3 tqdm typing-extensions
+"""
+# Wine's own C runtime makes all_reduce time out, and its dbghelp takes minutes over each C++ backtrace.
+_NATIVE = "dbghelp,msvcp140,msvcp140_atomic_wait,ucrtbase,vcruntime140,vcruntime140_1"
+_VARIABLES = {
+    "WINEPREFIX": str(LAB / "wine-prefix"),
+    "WINEDEBUG": "-all",
+    "WINEDLLOVERRIDES": f"{_NATIVE}=n,b;mscoree,mshtml,winedbg.exe,mountmgr.sys=d",
+    "KMP_AFFINITY": "disabled",  # Wine lacks the NUMA calls that Intel's OpenMP makes
+}
+_SYMBOL_CALLS = ("Initialize", "Cleanup", "GetOptions", "SetOptions", "FromAddr", "GetLineFromAddr64")
+
+
+def windows_path(path: Path) -> str:
+    return f"Z:{path}"
+
+
+def run(
+    *command: object, cwd: Path | None = None, variables: Mapping[str, str] = {}, timeout: float = 1500
+) -> "subprocess.CompletedProcess[str]":
+    """Windows programs need pipes, not files, as their standard streams."""
+    return subprocess.run(
+        [WINE, *map(str, command)],
+        env={**os.environ, **_VARIABLES, **variables},
+        cwd=cwd,
+        input="",
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=timeout,
+    )
+
+
+def windows_python(torch: str, as_shipped: bool = False) -> Path:
+    """A python.exe with this torch and the checkout's diagdist."""
+    base, libraries = _base(), built("windows-libraries", lambda folder: _install(folder, *LIBRARIES.split()))
+
+    def build(folder: Path) -> None:
+        run(base / "python.exe", "-m", "venv", "--without-pip", windows_path(folder)).check_returncode()
+        site = folder / "Lib/site-packages"
+        _install(site, f"torch=={torch}")
+        for import_library in site.glob("torch/lib/*.lib"):
+            import_library.unlink()  # most of the wheel's size
+        if torch == "2.4.0" and not as_shipped:
+            shutil.copy(site / "torch/lib/libiomp5md.dll", site / "torch/lib/libomp140.x86_64.dll")
+
+    folder = built(f"windows-{torch}{'-as-shipped' if as_shipped else ''}", build)
+    (folder / "Lib/site-packages/lab.pth").write_text(
+        f"{windows_path(libraries)}\n{windows_path(CHECKOUT)}\n"
+    )
+    return folder / "Scripts/python.exe"
+
+
+def _base() -> Path:
+    def build(folder: Path) -> None:
+        conda(folder, "--platform", "win-64", f"python={PYTHON}")
+        for name in ("lib", "bin"):  # on a case-sensitive disk these would hide Lib
+            shutil.rmtree(folder / name, ignore_errors=True)
+        _build_dbghelp(folder)
+
+    debian(WINE, "wine", "wine64", "binutils")
+    built("wine-prefix", lambda _: run("wineboot", "--init").check_returncode())
+    return built("windows-python", build)
+
+
+def _build_dbghelp(folder: Path) -> None:
+    """A DLL in which every symbol look-up fails at once."""
+    (folder / "none.s").write_text(".globl load, none\nload: movl $1, %eax\nret\nnone: movl $0, %eax\nret\n")
+    (folder / "none.def").write_text("EXPORTS\n" + "".join(f"Sym{name} = none\n" for name in _SYMBOL_CALLS))
+    call("as", "none.s", "-o", "none.o", cwd=folder)
+    call("objcopy", "--output-target=pe-x86-64", "none.o", cwd=folder)
+    call("ld", "-mi386pep", "--dll", "--entry=load", "none.o", "none.def", "-o", "dbghelp.dll", cwd=folder)
+
+
+def _install(folder: Path, *packages: str) -> None:
+    windows = ("--platform=win_amd64", f"--python-version={PYTHON}", "--only-binary=:all:", "--no-deps")
+    pip = (sys.executable, "-m", "pip", "install", "--quiet", "--no-compile")
+    call(*pip, *windows, "--target", folder, *packages)
+    # Byte code is the same on Linux, and compiling it under Wine is slow. Some of torch's files are too new.
+    linux = programs(f"python-{PYTHON}", f"python={PYTHON}") / "python"
+    subprocess.run([linux, "-m", "compileall", "-qq", folder], check=False)

@@ -1,0 +1,31 @@
+import re
+import runpy
+
+from harness import CHECKOUT
+
+from diagdist.cli import build_parser
+
+PAGES = [CHECKOUT / "README.md", *(CHECKOUT / "docs").glob("*.md")]
+
+
+def test_the_generated_pages_are_current():
+    for name, text in runpy.run_path(str(CHECKOUT / "docs/generate.py"))["pages"]().items():
+        assert (CHECKOUT / "docs" / name).read_text(encoding="utf-8") == text, "run python docs/generate.py"
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_every_flag_is_documented():
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    commands = build_parser()._subparsers._group_actions[0].choices.values()
+    flags = {
+        action.option_strings[0]
+        for command in commands
+        for action in command._actions
+        if action.option_strings
+    }
+    assert not [flag for flag in flags - {"-h"} if flag not in manual]

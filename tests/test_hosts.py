@@ -1,0 +1,141 @@
+"""Broken machines, and healthy ones that look odd."""
+
+import os
+import socket
+import sys
+
+import pytest
+from harness import (
+    ALL_REDUCE_JOB,
+    DIAGDIST,
+    TORCHRUN,
+    diagdist,
+    doctor,
+    execute,
+    linux_only,
+    needs_namespaces,
+    replacing,
+)
+
+SILENT_RESOLVER = (
+    replacing("/etc/resolv.conf", "nameserver 127.0.0.1\noptions timeout:5 attempts:1\n")
+    + f"""{sys.executable} -c 'import os, socket, time
+s = socket.socket(type=socket.SOCK_DGRAM); s.bind(("127.0.0.1", 53)); os.fork() or time.sleep(999)' >/dev/null 2>&1\n"""
+)
+
+
+def torchrun_with_fixes(folder, **options):
+    (folder / "job.py").write_text(ALL_REDUCE_JOB)
+    script = f'. {folder}/fixes/apply.sh; exec "$@"'
+    return execute(
+        "sh", "-c", script, "sh", sys.executable, *TORCHRUN, folder / "job.py", leaves_files=True, **options
+    )
+
+
+@linux_only
+def test_a_wrong_gloo_interface_is_reported_once_and_its_fix_makes_torchrun_work(tmp_path):
+    broken = {"GLOO_SOCKET_IFNAME": "eth9"}
+    run = doctor("--out", tmp_path, variables=broken)
+    assert run.code == 1
+    assert [root for root in run.roots if root[0] == "fail"] == [("fail", "gloo-ifname-invalid")]
+    assert run.results["launch.static"]["status"] == "skip"
+    assert run.results["collectives.gloo"]["reproducer"]["reproduced"] is True
+    assert torchrun_with_fixes(tmp_path, variables=broken).out.count("total=2") == 2
+
+
+@needs_namespaces
+def test_an_unresolvable_host_name_is_reported_once_and_its_fix_makes_torchrun_work(tmp_path):
+    run = doctor(
+        "--only=launch.standalone,host.hostname", "--timeout=6", "--out", tmp_path, host="hostname ghost-node"
+    )
+    assert (run.code, run.roots) == (1, [("fail", "own-hostname-unresolvable")])
+    assert run.results["launch.standalone"]["summary"].startswith("hung")
+    assert run.results["launch.standalone"]["reproducer"]["reproduced"] is True
+    assert "ghost" not in run.out
+    assert torchrun_with_fixes(tmp_path, host="hostname ghost-node").out.count("total=2") == 2
+
+
+@needs_namespaces
+@pytest.mark.parametrize(
+    ("host", "only", "root"),
+    [
+        ("ip link set lo down", "rendezvous", ("fail", "loopback-down")),
+        ("ulimit -n 16", "launch.static,host.limits", ("fail", "fd-limit")),
+        ("ulimit -v 400000", "install.torch,host.limits", ("fail", "memory-limit")),
+        ("ulimit -f 0", "host", ("fail", "resource-limit")),
+        ("mount -t tmpfs -o size=64m none /dev/shm", "host.shared-memory", ("warn", "dataloader-shm-sigbus")),
+        ("export MASTER_ADDR=nowhere.invalid", "host.master-address", ("fail", "master-unreachable")),
+        ("export MASTER_ADDR=' 127.0.0.1'", "host.master-address", ("fail", "master-unreachable")),
+        (
+            SILENT_RESOLVER + replacing("/etc/hosts", "127.0.0.1 localhost\n"),
+            "host.reverse-dns",
+            ("warn", "reverse-dns-slow"),
+        ),
+    ],
+    ids=["loopback", "files", "memory", "file size", "shm", "master", "space", "resolver"],
+)
+def test_a_broken_host_gives_its_cause_once(host, only, root):
+    run = doctor("--only", only, host=host)
+    assert (run.code, run.roots) == (int(root[0] == "fail"), [root])
+
+
+@needs_namespaces
+def test_oddities_that_break_nothing_raise_no_alarm():
+    hold = "import os, socket, time; s = socket.create_server(('', 29500)); os.fork() or time.sleep(999)"
+    host = (
+        "echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6 || true\n"
+        + replacing("/etc/resolv.conf", "nameserver 192.0.2.1\n")
+        + f'{sys.executable} -c "{hold}" >/dev/null 2>&1\nexport USE_LIBUV=0'
+    )
+    run = doctor(host=host)
+    assert run.code == 0, run.out
+    assert run.results["launch.standalone"]["status"] == "pass"
+
+
+@linux_only
+@pytest.mark.parametrize("source", ["--master-port", "MASTER_PORT", "PET_MASTER_PORT"])
+def test_a_held_port_names_its_holder(source):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        flags, variables = ([source, port], {}) if source.startswith("-") else ([], {source: port})
+        run = doctor("--only=host.port", "--skip=install.launcher", *flags, variables=variables)
+    assert run.roots == [("fail", "port-in-use")]
+    assert f"process {os.getpid()}" in run.results["host.port"]["summary"]
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("name", "value", "check"),
+    [
+        ("TORCH_DISTRIBUTED_DEBUG", "loud", "install.torch"),
+        ("PET_MAX_RESTARTS", "x", "host.launcher-variables"),
+        ("MASTER_PORT", "70000", "host.variables"),
+    ],
+)
+def test_the_variable_at_fault_is_singled_out(name, value, check):
+    run = doctor("--only", check, variables={name: value, "OMP_NUM_THREADS": "1"})
+    assert run.roots == [("fail", "bad-variable")]
+    assert run.results[check]["variables"] == {name: value}
+    assert (run.results[check]["fixes"][0]["text"], run.results[check]["fixes"][0]["verified"]) == (
+        f"Unset {name}.",
+        True,
+    )
+
+
+@linux_only
+def test_a_torchrun_of_another_environment_is_a_warning(tmp_path):
+    execute(sys.executable, "-m", "venv", "--without-pip", tmp_path)
+    (tmp_path / "bin/torchrun").write_text(f"#!{tmp_path}/bin/python\n")
+    (tmp_path / "bin/torchrun").chmod(0o755)
+    run = execute(
+        *DIAGDIST,
+        "doctor",
+        "--format=json",
+        "--only=install.torchrun",
+        "--skip=launch.static",
+        variables={"PATH": tmp_path / "bin"},
+    )
+    assert run.roots == [("warn", "torchrun-wrong-interpreter")]
+    assert diagdist("doctor", "--format=json", "--only=install.torch", "--python", tmp_path).roots == [
+        ("fail", "torch-missing")
+    ]

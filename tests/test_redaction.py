@@ -1,0 +1,107 @@
+import zipfile
+
+import pytest
+from harness import doctor, needs_namespaces, python_with
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from diagdist.report.model import Environment, Report, Reproducer, Result
+from diagdist.report.redaction import Identity, redact
+
+ME = Identity(("zelda",), ("hyrule7.corp.example",), ("/data/people/zelda",), ("opensesame99",))
+
+
+def cleaned(text, identity=ME):
+    return (
+        redact(Report(1, Environment("", "", None), (Result("a.b", "fail", "", log=text),)), identity)
+        .results[0]
+        .log
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("/data/people/zelda/env, pytest-of-Zelda", "~/env, pytest-of-user-1"),
+        (
+            r"C:\Users\Ana Lima\x.py and /home/bob/y, by bob",
+            r"C:\Users\user-1\x.py and /home/user-2/y, by user-2",
+        ),
+        ("HYRULE7 is hyrule7.corp.example", "host-1 is host-1"),
+        ("  host      : gpu-a3.site\ngpu-a3:12:13 [0] NCCL", "  host      : host-1\nhost-1:12:13 [0] NCCL"),
+        ("10.1.2.3 to [::ffff:10.1.2.4]:80, 10.1.2.3, fe80::1", "ip-1 to [::ffff:ip-2]:80, ip-1, ip-3"),
+        ("https://me:p@ss@git.corp/x?token=abcd1234&y=1", "https://REDACTED@host-1/x?token=REDACTED&y=1"),
+        (
+            "HF_TOKEN=abc12345 --api-key abc12345 opensesame99",
+            "HF_TOKEN=REDACTED --api-key REDACTED REDACTED",
+        ),
+        ("Bearer abc.def.ghi ghp_" + "a1" * 18 + " a.b@c.org", "Bearer REDACTED REDACTED REDACTED"),
+        ("\x1b[1mzelda\x1b[0m", "user-1"),
+    ],
+)
+def test_what_is_hidden(text, expected):
+    assert cleaned(text) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "/root/x on localhost at 127.0.1.1, 0.0.0.0 and [::1]:80",
+        "zeldas c10d::add at 12:34:56, cudnn==9.1.0.70, max_tokens=4096",
+        "https://pytorch.org/docs/stable/elastic/errors.html",
+    ],
+)
+def test_what_is_left_alone(text):
+    assert cleaned(text) == text
+
+
+def test_versions_ids_and_code_survive_unlucky_names():
+    result = Result("launch.static", "fail", "static", reproducer=Reproducer("# static\nstatic = 1"))
+    report = redact(
+        Report(1, Environment("", "", None, packages={"cudnn": "9.1.0.70"}), (result,)), Identity(("static",))
+    )
+    assert report.environment.packages == {"cudnn": "9.1.0.70"}
+    assert (report.results[0].id, report.results[0].reproducer.source) == (
+        "launch.static",
+        "# user-1\nstatic = 1",
+    )
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=150)
+@given(
+    st.text(max_size=30),
+    st.text(max_size=30),
+    st.sampled_from(" /:'\"=(\n-_"),
+    st.ip_addresses(network="10.0.0.0/8"),
+)
+def test_no_context_lets_a_name_through_and_twice_is_once(before, after, separator, address):
+    once = cleaned(
+        separator.join([before + " ", "zelda", "hyrule7", f" {address} ", "opensesame99", " " + after])
+    )
+    assert not [secret for secret in ("zelda", "hyrule7", str(address), "opensesame99") if secret in once]
+    assert cleaned(once) == once
+
+
+@needs_namespaces
+def test_nothing_planted_reaches_the_zip(tmp_path):
+    home = tmp_path / "quillfeather"
+    leak = "import os, socket; raise OSError(socket.gethostname(), os.environ['WANDB_API_KEY'], 'https://a:hunter22@10.9.8.7/')"
+    python = python_with(home, {"torch/__init__.py": leak})
+    variables = {
+        "HOME": home,
+        "USER": "quillfeather",
+        "WANDB_API_KEY": "s3cr3tvalue1",
+        "NCCL_AUTH_TOKEN": "s3cr3tvalue2",
+    }
+    run = doctor(
+        "--python", python, "--out", tmp_path / "out", variables=variables, host="hostname marmalade-7"
+    )
+    with zipfile.ZipFile(tmp_path / "out/report.zip") as archive:
+        assert {"report.json", "report.md", "logs/install.torch.log", "repro/install.torch.py"} <= set(
+            archive.namelist()
+        )
+        everything = run.out + b"".join(map(archive.read, archive.namelist())).decode()
+    assert "OSError" in everything
+    assert not [
+        word for word in ("quillfeather", "marmalade", "s3cr3t", "hunter22", "10.9.8.7") if word in everything
+    ]
