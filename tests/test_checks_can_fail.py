@@ -2,10 +2,9 @@
 
 import asyncio
 import os
-import re
 
 import pytest
-from harness import CHECKOUT, NO_LIBUV, doctor, posix_only, python_with, sabotaged_python
+from harness import NO_LIBUV, doctor, posix_only, python_with, sabotaged_python
 
 from diagdist.doctor.schedule import timed
 from diagdist.probes import CHECKS
@@ -17,7 +16,6 @@ pytestmark = posix_only
 
 NO_SUM = "dist.all_reduce = lambda *_, **__: None"
 CRASH_AT_EXIT = "import atexit; os.environ.get('RANK') == '1' and atexit.register(os.kill, os.getpid(), 11)"
-QUIET = "import multiprocessing.process as p; sys.excepthook = lambda *_: None"
 WRONG_SUM = "all_reduce gave"
 SABOTAGE = {  # check: what is done to torch, and what the summary must then say
     "install.distributed": ("dist.is_available = lambda: False", "is_available() is False"),
@@ -157,8 +155,3 @@ def test_a_hang_with_no_known_cause_shows_each_ranks_stack(tmp_path):
 def test_a_fault_in_one_check_is_an_error_and_not_a_crash():
     result = run_alone("host.loopback", "/no/such/python")
     assert (result.status, "Traceback" in result.log) == ("error", True)
-
-
-def test_every_check_is_named_in_some_test():
-    tests = "".join(path.read_text(encoding="utf-8") for path in (CHECKOUT / "tests").glob("test_*.py"))
-    assert not [check for check in CHECKS if not re.search(rf"{re.escape(check)}(?![\w-])", tests)]

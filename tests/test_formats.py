@@ -16,7 +16,8 @@ from diagdist.report import bundle, html, json_format, junit, markdown, text
 from diagdist.report.model import Cause, Environment, Evidence, Fix, Report, Reproducer, Result
 
 SAVED = CHECKOUT / "tests/data/report-schema-1.json"
-ATTACK = "````\n</details><script>x</script> ` @octocat #12 | [red]a[/red] ![i](http://e.example) \x1b[31m\x1b]0;t\x07\x00\ud800 ]]>"
+ATTACK = "````\n</details><script>x</script> ` @octocat #12 | [red]a[/red] ![i](http://e.example)"
+ATTACK += " \x1b[31m\x1b]0;t\x07\x00\ud800 ]]>"
 
 
 def report_of(words):
@@ -106,7 +107,7 @@ st.register_type_strategy(int, st.integers(-(2**40), 2**40))
 @settings(
     derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
-@given(st.builds(Report, st.just(1), ..., ..., ..., ...))
+@given(st.builds(Report, schema=st.just(1), environment=..., results=..., causes=...))
 def test_any_report_survives_json_and_renders(report):
     assert json_format.parse(json_format.render(report), "") == report
     assert ElementTree.fromstring(junit.render(report).encode()).tag == "testsuites"

@@ -80,6 +80,15 @@ def test_a_broken_host_gives_its_cause_once(host, only, root):
 
 
 @needs_namespaces
+def test_a_misspelt_interface_and_a_full_temporary_folder_fail_their_own_checks(tmp_path):
+    assert doctor("--only=host.interfaces", host="export GLOO_SOCKET_IFNAME=^lo").roots == [
+        ("fail", "gloo-ifname-invalid")
+    ]
+    tiny = f"mount -t tmpfs -o size=16k none {tmp_path}; export TMPDIR={tmp_path}"
+    assert doctor("--only=host.tempdir", host=tiny).roots == [("fail", "tempdir-unusable")]
+
+
+@needs_namespaces
 def test_oddities_that_break_nothing_raise_no_alarm():
     hold = "import os, socket, time; s = socket.create_server(('', 29500)); os.fork() or time.sleep(999)"
     host = (

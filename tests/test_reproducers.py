@@ -38,7 +38,17 @@ def test_every_reproducer_is_short_clean_and_standalone(tmp_path):
             check_id.removeprefix("libraries."),
         }
     for rules in ([], ["--select=E,F,W,I,B", "--line-length=125"]):
-        lint = execute(sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", *rules, tmp_path)
+        lint = execute(
+            sys.executable,
+            "-m",
+            "ruff",
+            "check",
+            "--isolated",
+            "--no-cache",
+            "--output-format=concise",
+            *rules,
+            tmp_path,
+        )
         assert lint.code == 0, lint.out
 
 

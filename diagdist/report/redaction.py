@@ -44,7 +44,7 @@ _HOSTS_IN_TEXT = tuple(
         r"\[HOST\]:\d",
         r"(?<![\w.-])HOST:\d+:\d+ \[\d+\] ",  # NCCL
         r"(?:machine's name|ADDR is|ENDPOINT is|-addr is|[Tt]he node) ' ?HOST",
-        r"(?:\b[a-z][a-z0-9+]{1,12}://(?:[^\s/@]{0,300}@)?)HOST",
+        r"(?:\b[a-z][a-z0-9+]{1,12}://(?:[^\s/]{0,300}@)?)HOST",
         r"(?:(?i:master[_-]addr|rdzv[_-]endpoint|local[_-]addr|hostname)['\"]? *[=:] *['\"]?)HOST",
         r"srun: error: HOST: task",
         r"localhost is [\w.:]+, HOST is ",

@@ -29,7 +29,8 @@ _FREE_PORT = """\
 def free_port():
     with socket.create_server(("", 0)) as server:
         return str(server.getsockname()[1])"""
-_ONE_LAUNCHER = "sys.exit(subprocess.run(command, timeout=2 * TIMEOUT).returncode)"
+_OWN_TEMPORARY_FILES = 'os.environ["TMPDIR"] = tempfile.tempdir = folder'  # launchers leave some behind
+_ONE_LAUNCHER = "sys.exit(subprocess.call(command, timeout=2 * TIMEOUT))"
 _AGENTS = """\
 agents = [subprocess.Popen([*command[:3], f"--node_rank={node}", *command[3:]]) for node in (0, 1)]
 try:
@@ -119,7 +120,7 @@ def _main(request: Request, scenario: str) -> str:
     if "OTHER_PORT" in scenario:
         setup.append('os.environ["OTHER_PORT"] = free_port()')
     child, start = _launching(request, bool(setup))
-    in_folder = ['os.environ["TMPDIR"] = folder'] * bool(launch.agents)  # torchrun leaves files there
+    in_folder = [] if launch.is_direct and request.world_size == 1 else [_OWN_TEMPORARY_FILES]
     if "STORE_FILE" in scenario:
         in_folder.append('os.environ["STORE_FILE"] = folder.replace(os.sep, "/") + "/store"')
     if in_folder:

@@ -52,6 +52,8 @@ class Recorder:
         except BaseException as error:
             if not isinstance(error, SystemExit) or error.code:
                 message = f"{type(error).__name__}: {str(error).strip()}".rstrip(": ")
+                if error.__cause__ and "inner exception" in message:
+                    message = f"{type(error).__name__}: {str(error.__cause__).strip()}"
                 self.note(
                     failed_at=time.time(), error=message[:5000], traceback=traceback.format_exc()[-50000:]
                 )

@@ -1,5 +1,6 @@
 """Sockets and name look-ups, without torch."""
 
+import contextlib
 import os
 import socket
 import time
@@ -48,10 +49,8 @@ def reverse_lookup(rank: int, world_size: int) -> object:
     """c10d looks up each peer's name for its logs, in the IPv6 form of the address."""
     began = time.monotonic()
     for address in ["127.0.0.1", "::ffff:127.0.0.1"]:
-        try:  # noqa: SIM105
+        with contextlib.suppress(OSError):  # a quick failure is harmless
             socket.getnameinfo((address, 0), socket.NI_NUMERICSERV)
-        except OSError:
-            pass  # a quick failure is harmless
     return time.monotonic() - began
 
 

@@ -1,0 +1,91 @@
+"""The doctor and its reproducers on real Linux builds of torch."""
+
+import collections
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from environments import CHECKOUT, call, linux_python, programs
+from harness import DIAGDIST, diagdist, doctor, execute, needs_namespaces
+from test_hosts import SILENT_RESOLVER
+
+from diagdist.doctor import reproducers
+from diagdist.probes import CHECKS
+from diagdist.probes.check import Live
+from diagdist.report import bundle
+
+
+def causes(run, status):
+    return {cause for found, cause in run.roots if found == status} - {"torchrun-wrong-interpreter"}
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_installed_without_torch_it_diagnoses_other_interpreters(origin, tmp_path):
+    call(sys.executable, "-m", "venv", tmp_path / "venv")
+    pip = (tmp_path / "venv/bin/python", "-m", "pip", "--quiet")
+    call(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, CHECKOUT)
+    call(*pip, "install", next(tmp_path.glob("*.whl")) if origin == "wheel" else f"git+{CHECKOUT.as_uri()}")
+    installed = (tmp_path / "venv/bin/diagdist", "doctor", "--format=json", "--python")
+    new = execute(*installed, linux_python("2.13.0"), cwd=tmp_path)
+    assert new.code == 0
+    assert sum(result["status"] == "pass" for result in new.results.values()) >= 25
+    old = execute(*installed, linux_python("1.9.0"), cwd=tmp_path)
+    assert (old.code, causes(old, "fail")) == (1, {"tcp-init-agent-port"})
+
+
+def test_the_reproducer_of_1_9_0_fails_there_and_passes_on_2_13_0(tmp_path):
+    script = tmp_path / "repro.py"
+    diagdist("repro", "launch.tcp-agent-port", "--python", linux_python("1.9.0"), "--out", script)
+    old = execute(linux_python("1.9.0"), script, cwd=tmp_path)
+    assert old.code
+    assert "Address already in use" in old.err
+    assert execute(linux_python("2.13.0"), script, cwd=tmp_path).code == 0
+
+
+def test_etcd_works_on_python_3_8():
+    path = f"{programs('etcd', 'etcd=3.4.16')}:{os.environ['PATH']}"
+    run = doctor("--full", "--python", linux_python("1.13.1"), variables={"PATH": path})
+    assert (run.code, causes(run, "warn")) == (0, {"tcp-init-other-port"})
+    assert run.results["launch.etcd"]["status"] == "pass"
+
+
+def test_on_2_13_0_every_reproducer_agrees_with_its_check(tmp_path):
+    python = linux_python("2.13.0")
+    run = doctor("--full", "--python", python, "--out", tmp_path)
+    assert (run.code, causes(run, "warn")) == (0, {"restart-stale-store", "tcp-init-other-port"})
+    report = bundle.read(tmp_path)
+    results = {result.id: result for result in report.results}
+    for result in report.results:
+        if result.reproducer:
+            assert result.reproducer.reproduced, result.id
+        elif result.status == "pass" and isinstance(CHECKS[result.id].how, Live):
+            (tmp_path / "repro.py").write_text(reproducers.source(result, results, report.environment))
+            assert execute(python, tmp_path / "repro.py").code == 0, result.id
+
+
+def test_twenty_runs_and_four_at_once_agree():
+    def verdicts(_):
+        return tuple((result["id"], result["status"]) for result in doctor().report["results"])
+
+    with ThreadPoolExecutor(4) as pool:
+        seen = collections.Counter([*map(verdicts, range(20)), *pool.map(verdicts, range(4))])
+    assert list(seen.values()) == [24]
+
+
+def test_busy_cores_raise_no_alarm():
+    spinners = [
+        subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(3 * os.cpu_count())
+    ]
+    try:
+        assert doctor().code == 0
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+
+
+@needs_namespaces
+def test_a_silent_resolver_fails_nothing():
+    assert execute(*DIAGDIST, "doctor", host=SILENT_RESOLVER).code == 0
