@@ -1,43 +1,82 @@
+# /// script
+# dependencies = ["nox>=2025.2.9", "packaging>=22", "psutil>=5.9", "PyYAML>=6", "rich>=13"]
+# ///
+import os
+import shutil
+import sys
+from pathlib import Path
+
 import nox
 
-nox.options.sessions = ["lint", "tests"]
+sys.path.insert(0, str(Path(__file__).parent))  # this checkout's diagdist, not an installed one
+from diagdist.matrix import add_nox_sessions
+
 nox.options.reuse_existing_virtualenvs = True
 nox.options.default_venv_backend = "virtualenv"
+add_nox_sessions()
 
-TORCH = "torch==2.13.0"
+
+def install(session: nox.Session, *more: str) -> None:
+    session.install("torch==2.13.0", "numpy", *more, "-e", ".[test]")
 
 
-def install(session: nox.Session) -> None:
-    session.install(TORCH, "numpy", "-e", ".[test]")
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff on all code, strict mypy on the source, and three linters on the workflows."""
+    session.install(
+        "ruff", "mypy", "types-psutil", "types-PyYAML", "zizmor", "check-jsonschema", "-e", ".[nox]", "pytest"
+    )
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    for platform in ("linux", "win32"):
+        session.run("mypy", "--platform", platform)
+    workflows = sorted(map(str, Path(".github/workflows").glob("*.yml")))
+    session.run("check-jsonschema", "--builtin-schema", "vendor.github-workflows", *workflows)
+    session.run("zizmor", "--offline", "--no-progress", *workflows)
+    session.run(actionlint(session), *workflows, external=True)
+
+
+def actionlint(session: nox.Session) -> str:
+    """Its makers do not publish it on PyPI. It is on conda-forge, or Go builds it."""
+    folder = session.cache_dir.absolute() / "actionlint"
+    path = os.pathsep.join([os.environ["PATH"], str(folder / "bin"), str(folder / "Library/bin")])
+    if not shutil.which("actionlint", path=path):
+        if conda := shutil.which("micromamba") or shutil.which("conda"):
+            session.run(
+                conda,
+                "create",
+                "-qy",
+                "-p",
+                str(folder),
+                "--override-channels",
+                "-c",
+                "conda-forge",
+                "actionlint",
+                external=True,
+            )
+        elif shutil.which("go"):
+            module = "github.com/rhysd/actionlint/cmd/actionlint@v1.7.12"
+            session.run("go", "install", module, env={"GOBIN": str(folder / "bin")}, external=True)
+    return shutil.which("actionlint", path=path) or session.error("install actionlint, micromamba or Go")
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
     """The test suite, on real torch."""
     install(session)
-    session.run("pytest", "-n", "2", *session.posargs)
+    session.run("pytest", "-n", "3", *session.posargs)
 
 
-@nox.session
-def lint(session: nox.Session) -> None:
-    """ruff on all code, and strict mypy on the source."""
-    session.install("ruff", "mypy", "types-psutil", "types-PyYAML", "-e", ".")
-    session.run("ruff", "check")
-    session.run("ruff", "format", "--check")
-    for platform in ("linux", "win32"):
-        session.run("mypy", "--platform", platform)
-
-
-@nox.session
+@nox.session(default=False)
 def lab(session: nox.Session) -> None:
     """Slow, real environments. Needs Debian, root and micromamba; pick parts with `-- -k WORD`."""
     install(session)
     session.run("pytest", "lab", *session.posargs)
 
 
-@nox.session
+@nox.session(default=False)
 def bench(session: nox.Session) -> None:
     """Speed, as ratios to a peer in the same run. Name benchmarks after `--` to run only those."""
-    install(session)
+    install(session, "expecttest")
     session.run("python", "-m", "compileall", "-q", "diagdist")
     session.run("python", "bench/run.py", *session.posargs)

@@ -14,7 +14,7 @@ from test_hosts import SILENT_RESOLVER
 from diagdist.doctor import reproducers
 from diagdist.probes import CHECKS
 from diagdist.probes.check import Live
-from diagdist.report import bundle
+from diagdist.report import loading
 
 
 def causes(run, status):
@@ -55,7 +55,7 @@ def test_on_2_13_0_every_reproducer_agrees_with_its_check(tmp_path):
     python = linux_python("2.13.0")
     run = doctor("--full", "--python", python, "--out", tmp_path)
     assert (run.code, causes(run, "warn")) == (0, {"restart-stale-store", "tcp-init-other-port"})
-    report = bundle.read(tmp_path)
+    report = loading.read(tmp_path)
     results = {result.id: result for result in report.results}
     for result in report.results:
         if result.reproducer:

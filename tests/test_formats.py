@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from diagdist.errors import UsageError
-from diagdist.report import bundle, html, json_format, junit, markdown, text
+from diagdist.report import bundle, html, json_format, junit, loading, markdown, text
 from diagdist.report.model import Cause, Environment, Evidence, Fix, Report, Reproducer, Result
 
 SAVED = CHECKOUT / "tests/data/report-schema-1.json"
@@ -88,7 +88,7 @@ def test_hostile_text_stays_text_in_junit_and_the_terminal():
 
 
 def test_markdown_cuts_logs_first_and_says_so():
-    report = bundle.read(SAVED)
+    report = loading.read(SAVED)
     long_logs = replace(
         report, results=tuple(replace(r, log="\u4e00 line\n" * 20000) for r in report.results)
     )
@@ -132,7 +132,7 @@ def test_a_saved_report_opens_whole():
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_a_report_saved_on_windows_is_the_same_report(encoding, tmp_path):
     (tmp_path / "report.json").write_bytes(SAVED.read_text().replace("\n", "\r\n").encode(encoding))
-    assert bundle.read(tmp_path) == bundle.read(SAVED)
+    assert loading.read(tmp_path) == loading.read(SAVED)
 
 
 @pytest.mark.parametrize(
@@ -155,9 +155,9 @@ def test_a_bad_report_is_refused_with_the_reason(change, reason, tmp_path):
 
 
 def test_a_bundle_replaces_its_own_files_and_no_others(tmp_path):
-    report = bundle.read(SAVED)
+    report = loading.read(SAVED)
     bundle.write(tmp_path, report, {"apply.sh": "x"})
-    assert bundle.read(tmp_path / "report.zip") == report
+    assert loading.read(tmp_path / "report.zip") == report
     (tmp_path / "logs/notes.txt").write_text("mine")
     bundle.write(tmp_path, replace(report, results=()), {})
     names = {path.name for path in tmp_path.rglob("*")}

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import diagdist
-from diagdist.cli import doctor, report, repro
+from diagdist.cli import doctor, matrix, report, repro
 from diagdist.errors import UsageError
 
 EXIT_CODES = (
@@ -31,7 +31,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"diagdist {diagdist.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (doctor, repro, report):
+    for module in (doctor, repro, report, matrix):
         name, summary = module.__name__.rpartition(".")[2], module.__doc__
         command = commands.add_parser(
             name, help=summary, description=summary, epilog=EXIT_CODES, allow_abbrev=False
@@ -63,10 +63,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _complain(message: str, code: int) -> int:
-    from diagdist.report.plain import one_line
+    from diagdist.report.plain import defused, one_line
 
     with contextlib.suppress(OSError):  # after a hang-up there is no terminal
-        print(f"diagdist: {one_line(message, 1000)}", file=sys.stderr)
+        print(f"diagdist: {defused(one_line(message, 1000))}", file=sys.stderr)
     return code
 
 

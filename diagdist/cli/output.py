@@ -8,17 +8,19 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from diagdist.probes.check import Check
 from diagdist.report import shells, text
 from diagdist.report.findings import best_fixes
 from diagdist.report.model import Report
-from diagdist.report.plain import one_line, plain
+from diagdist.report.plain import defused, for_log, one_line
+
+if TYPE_CHECKING:
+    from diagdist.probes.check import Check
 
 PIPE_WIDTH, MAX_WIDTH = 100, 120
 
@@ -35,11 +37,13 @@ def _print_lines(lines: Iterable[Text]) -> None:
         console.print(Text("\n").join(lines))
     else:
         with contextlib.suppress(BrokenPipeError):
-            print(*(line.plain for line in lines), sep="\n", flush=True)
+            print(*(defused(line.plain) for line in lines), sep="\n", flush=True)
 
 
 def write(document: str) -> None:
     """As UTF-8, whatever the code page: the document says so, or is pasted where that is expected."""
+    if os.environ.get("GITHUB_ACTIONS"):
+        document = defused(document)
     with contextlib.suppress(BrokenPipeError):
         sys.stdout.flush()
         sys.stdout.buffer.write(document.encode())
@@ -48,7 +52,7 @@ def write(document: str) -> None:
 
 def note(message: str) -> None:
     with contextlib.suppress(OSError):
-        print(plain(message), file=sys.stderr)
+        print(for_log(message), file=sys.stderr)
 
 
 def shareable(report: Report, arguments: argparse.Namespace) -> Report:
@@ -90,7 +94,7 @@ def show(report: Report, arguments: argparse.Namespace) -> None:
         write(importlib.import_module(f"diagdist.report.{module}").render(shareable(report, arguments)))
 
 
-def list_checks(checks: Sequence[Check], format_name: str) -> None:
+def list_checks(checks: "Sequence[Check]", format_name: str) -> None:
     if format_name == "json":
         write(json.dumps([{"id": c.id, "title": c.title, "tier": c.tier} for c in checks], indent=2) + "\n")
         return

@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     from diagdist.probes import CHECKS
     from diagdist.probes.check import Live, Options
     from diagdist.processes.interrupts import run_interruptibly
-    from diagdist.report import bundle
+    from diagdist.report import loading
     from diagdist.repro.generate import MARK
 
     if not (check := CHECKS.get(arguments.check)):
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.out:
         files.refuse_foreign(arguments.out, MARK)
     if arguments.report:
-        report = bundle.read(arguments.report)
+        report = loading.read(arguments.report)
     else:
         options = Options(run_interruptibly(interpreter.resolve(arguments.python)), try_fixes=False)
         with output.LiveProgress() as progress:

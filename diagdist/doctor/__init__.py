@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import diagdist
 from diagdist import causes
@@ -17,12 +17,16 @@ from diagdist.report.model import SCHEMA, Report
 
 
 async def diagnose(
-    options: Options, checks: Sequence[Check], excluded: set[str], progress: Progress
+    options: Options,
+    checks: Sequence[Check],
+    excluded: set[str],
+    progress: Progress,
+    variables: Mapping[str, str] = os.environ,
 ) -> Report:
     """Run `checks` and what they need, except the `excluded` ids."""
     began = time.monotonic()
     with Supervisor() as supervisor:
-        context = Context(options, Runner(supervisor, options.python, is_constrained()), dict(os.environ))
+        context = Context(options, Runner(supervisor, options.python, is_constrained()), dict(variables))
         schedule = Schedule(context, checks, excluded, progress)
         results = attribution.attribute(await schedule.run())
         context.facts["import_seconds"] = results["install.torch"].seconds if "torch" in context.facts else 0

@@ -1,4 +1,4 @@
-"""The folder that --out writes, and finding reports in folders, archives and files.
+"""The folder that --out writes.
 
 A manifest of checksums says which files in the folder are ours and unchanged. No other is touched.
 """
@@ -9,7 +9,6 @@ import io
 import os
 import re
 import zipfile
-import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -17,11 +16,11 @@ from diagdist import files
 from diagdist.errors import UsageError
 from diagdist.report import json_format, markdown
 from diagdist.report.findings import evidence_text
+from diagdist.report.loading import REPORT
 from diagdist.report.model import Report
 from diagdist.report.plain import plain
 
 MANIFEST = ".diagdist-files"
-REPORT = "report.json"
 _ALWAYS = (REPORT, "report.md", "report.zip")
 _ENTRY = re.compile(r"^([0-9a-f]{64})  (report\.\w+|(?:logs|repro|fixes)/\w[\w.-]*)$", re.MULTILINE)
 
@@ -56,30 +55,28 @@ def write(folder: Path, report: Report, fixes: Mapping[str, str]) -> None:
     _write_manifest(folder, earlier | current)  # if we are stopped half way, both are still ours
     for name, data in contents.items():
         files.write(folder / name, data)
-    for name in {name for _, name in earlier} - contents.keys():
-        with contextlib.suppress(OSError):
-            if _is_ours(folder, name, earlier):
-                (folder / name).unlink()
-                (folder / name).parent.rmdir()
+    _remove(folder, {name for _, name in earlier} - contents.keys(), earlier)
     with contextlib.suppress(OSError):
         (folder / "logs").mkdir(exist_ok=True)
     _write_manifest(folder, current)
 
 
-def read(path: Path) -> Report:
-    """From report.json, report.zip or the folder that holds them."""
-    if path.is_dir():
-        path /= REPORT
-    if path.suffix.lower() != ".zip":
-        return json_format.parse(files.read_text(path, json_format.MAX_BYTES), str(path))
-    try:
-        with zipfile.ZipFile(path) as archive, archive.open(REPORT) as file:
-            data = file.read(json_format.MAX_BYTES + 1)
-    except KeyError:
-        raise UsageError(f"{path}: holds no {REPORT}") from None
-    except (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise UsageError(f"{path}: cannot be read as a zip file: {error}") from None
-    return json_format.parse(files.decode(data, str(path), json_format.MAX_BYTES), str(path))
+def remove(folder: Path) -> None:
+    """Our own files, and the folders that this leaves empty."""
+    manifest = _manifest(folder)
+    _remove(folder, {name for _, name in manifest}, manifest)
+    (folder / MANIFEST).unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
+def _remove(folder: Path, names: Iterable[str], manifest: set[tuple[str, str]]) -> None:
+    for name in names:
+        if _is_ours(folder, name, manifest):
+            (folder / name).unlink()
+    for inner in ("logs", "repro", "fixes"):
+        with contextlib.suppress(OSError):
+            (folder / inner).rmdir()
 
 
 def _zipped(contents: Mapping[str, bytes]) -> bytes:

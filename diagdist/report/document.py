@@ -2,8 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 
-from diagdist.report import shells
-from diagdist.report.blocks import Block, Code, Folded, Heading, Strong, Table, Verbatim, link, paragraph
+from diagdist.report import boundary, grid, shells
+from diagdist.report.blocks import (
+    Block,
+    Code,
+    Folded,
+    Heading,
+    Line,
+    Strong,
+    Table,
+    Verbatim,
+    link,
+    paragraph,
+)
 from diagdist.report.findings import (
     Finding,
     best_fixes,
@@ -24,6 +35,48 @@ _REPRODUCED = {
 
 def layout(report: Report, log_limit: int | None = None) -> list[Block]:
     """`log_limit` is the number of characters kept of each log and stack."""
+    blocks = list(_grid(report, log_limit)) if report.cells else _single(report, log_limit)
+    if report.changes is not None:
+        rows = tuple(
+            ((c.kind,), (Code(c.cell),), (Code(c.name),), (Code(c.before),), (Code(c.after),))
+            for c in report.changes
+        )
+        body = (
+            Table(("Change", "Cell", "What", "Before", "Now"), rows)
+            if rows
+            else paragraph("Nothing differs.")
+        )
+        first_detail = next((n for n, block in enumerate(blocks) if isinstance(block, Folded)), len(blocks))
+        place = len(blocks) if report.cells else first_detail
+        blocks[place:place] = [Heading(3, ("Against the other report",)), body]
+    return blocks
+
+
+def _grid(report: Report, log_limit: int | None) -> Iterator[Block]:
+    yield Heading(2, (f"diagdist matrix. {grid.headline(report)}",))
+    for os, (columns, rows) in grid.tables(report).items():
+        cells = (
+            ((f"torch {torch}",), *(_states(row.get(c, [])) for c in columns)) for torch, row in rows.items()
+        )
+        yield Table((os, *columns), tuple(cells))
+    for (status, message), ids in grid.notices(report).items():
+        word, _, reason = message.partition(": ")
+        yield paragraph(Strong(word, status), ": ", Code(reason), " in ", Code(grid.some(ids)))
+    for group in grid.groups(report):
+        cell, finding = group.members[0]
+        heading, *details = finding_blocks(finding, best_fixes(cell), cell.environment.os)
+        yield heading
+        where = Strong(boundary.describe(group, report))
+        yield paragraph(where, ". Expected" * group.is_expected, ". In ", Code(grid.some(group.cell_ids)))
+        log = _log(finding.witness, log_limit) if log_limit != 0 else None
+        yield Folded(f"Details from {group.cell_ids[0]}", (*details, *([log] if log else [])))
+
+
+def _states(words: list[str]) -> Line:
+    return tuple(span for word in words for span in (Strong(word, grid.STATES[word]), " "))
+
+
+def _single(report: Report, log_limit: int | None) -> list[Block]:
     blocks: list[Block] = [
         Heading(2, (f"diagdist {report.command}: {headline(report)}",)),
         paragraph(Code(system_line(report)), f" {tally(report)}."),

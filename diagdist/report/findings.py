@@ -40,6 +40,8 @@ class Finding:
     def title(self) -> str:
         if self.cause:
             return self.cause.title
+        if self.root.family == "matrix":
+            return "The project's tests failed" if self.root.id == "matrix.test" else "Nothing was run"
         return (
             "A fault in diagdist" if self.root.status == "error" else f"{self.root.id}, with no known cause"
         )

@@ -14,7 +14,7 @@ from diagdist.report.schema import JSON_TYPES, required_fields
 
 MAX_BYTES = 32 * 2**20
 MAX_DEPTH = 20
-MAX_ITEMS = 2000
+MAX_ITEMS = 10_000
 _STRUCTURE = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[\[\]{}]', re.DOTALL)
 
 
@@ -67,7 +67,7 @@ _hints = functools.cache(typing.get_type_hints)
 
 def _build(kind: Any, value: Any, where: str) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:  # always "something or None"
+    if origin in (types.UnionType, typing.Union):  # always "something or None"
         return None if value is None else _build(arguments[0], value, where)
     if origin is Literal:
         if not isinstance(value, str) or value.lower() not in arguments:

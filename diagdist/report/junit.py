@@ -1,10 +1,10 @@
 """The report as JUnit XML. A warning is a passing test with output."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from xml.etree import ElementTree
 
 from diagdist.report.findings import evidence_text
-from diagdist.report.model import Report, Result
+from diagdist.report.model import Report
 from diagdist.report.plain import one_line, plain
 
 _TAGS = {"fail": "failure", "error": "error", "skip": "skipped"}
@@ -13,12 +13,20 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 def render(report: Report) -> str:
     root = ElementTree.Element("testsuites", name="diagdist")
-    root.append(_suite(report.command, report.results, report.seconds))
+    root.extend(map(_suite, report.cells or [report]))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
 
-def _suite(name: str, results: Sequence[Result], seconds: float) -> ElementTree.Element:
+def _suite(report: Report) -> ElementTree.Element:
+    name, expected = (report.cell.id, report.cell.expected) if report.cell else (report.command, ())
+    seconds, results = (
+        report.seconds,
+        [
+            replace(r, status="skip", summary=f"expected failure: {r.summary}") if r.id in expected else r
+            for r in report.results
+        ],
+    )
     suite = ElementTree.Element(
         "testsuite", name=one_line(name), tests=str(len(results)), time=f"{seconds:.2f}"
     )

@@ -100,8 +100,32 @@ class Environment:
 
 
 @dataclass(frozen=True)
+class Cell:
+    """A report's place in a matrix. `expected` lists failed checks, and `fixed` expectations that have gone."""
+
+    id: str
+    os: str
+    python: str
+    torch: str
+    expected: tuple[str, ...] = ()
+    fixed: tuple[str, ...] = ()
+    not_run: str | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """One difference from the report that --against named."""
+
+    kind: str
+    cell: str
+    name: str
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
 class Report:
-    """The outcome of one diagdist run."""
+    """The outcome of one diagdist run. A grid has `cells`, and one result for each."""
 
     schema: int
     environment: Environment
@@ -110,6 +134,9 @@ class Report:
     diagdist: str = ""
     seconds: float = 0.0
     command: str = "doctor"
+    cell: Cell | None = None
+    cells: tuple[Report, ...] = ()
+    changes: tuple[Change, ...] | None = None
 
     def count(self, status: Status) -> int:
         return sum(result.status == status for result in self.results)
@@ -117,4 +144,6 @@ class Report:
     def exit_code(self, strict: bool = False) -> int:
         if self.count("error"):
             return 3
-        return int(bool(self.count("fail") or (strict and self.count("warn"))))
+        expected = self.cell.expected if self.cell else ()
+        failed = any(result.status == "fail" and result.id not in expected for result in self.results)
+        return int(failed or bool(strict and self.count("warn")))

@@ -13,6 +13,15 @@ def plain(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def defused(text: str) -> str:
+    """GitHub Actions obeys `::command` at the start of a line, and `##[command]` anywhere."""
+    return re.sub(r"(?m)^([^\S\n]*):(?=:)", r"\1: ", text).replace("##[", "## [")
+
+
+def for_log(text: str) -> str:
+    return defused(plain(text))
+
+
 def one_line(text: str, limit: int = 400) -> str:
     """Plain text on one line. A long one loses its middle: errors often end with what matters."""
     line = " ".join(plain(text).split())

@@ -6,6 +6,7 @@ a stand-in (user-1, host-2, ip-3) that is the same throughout the report.
 
 import contextlib
 import dataclasses
+import functools
 import getpass
 import ipaddress
 import itertools
@@ -70,7 +71,19 @@ _ADDRESS = re.compile(
 )
 _COMMENT_OR_STRING = re.compile(r'#.*|"[^"\n]*"')
 # Fields that hold ids and catalogue text, never anything from the machine.
-_KEPT = ("id", "status", "cause", "due_to", "hook", "causes", "diagdist", "command")
+_KEPT = (
+    "id",
+    "status",
+    "cause",
+    "due_to",
+    "hook",
+    "causes",
+    "diagdist",
+    "command",
+    "expected",
+    "fixed",
+    "kind",
+)
 _VERSIONS = ("packages", "torch", "python", "os")
 
 
@@ -110,6 +123,7 @@ def redact(report: Report, identity: Identity | None = None) -> Report:
     _rewrite(report, lambda text, _: texts.append(plain(text)) or text)  # type: ignore[func-returns-value]
     redactor = Redactor(identity or this_machine(), "\n".join(texts), _named_hosts(report))
 
+    @functools.cache
     def clean(text: str, field: str) -> str:
         if field == "source":  # a name may also be one of the script's own
             return _COMMENT_OR_STRING.sub(lambda found: redactor.clean(found[0]), plain(text))
@@ -120,6 +134,8 @@ def redact(report: Report, identity: Identity | None = None) -> Report:
 
 
 def _named_hosts(report: Report) -> Iterator[str]:
+    for cell in report.cells:
+        yield from _named_hosts(cell)
     for variables in (report.environment.variables, *(result.variables for result in report.results)):
         for name, value in variables.items():
             if name.endswith(("_ADDR", "_ENDPOINT", "_COMM_ID")):

@@ -31,7 +31,10 @@ def _describe(kind: Any) -> dict[str, Any]:
     if origin is types.UnionType:
         return {"anyOf": [_describe(argument) for argument in arguments]}
     if origin is tuple:
-        return {"type": "array", "items": _describe(arguments[0])}
+        return {
+            "type": "array",
+            "items": {"$ref": "#"} if arguments[0] is Report else _describe(arguments[0]),
+        }
     if origin is dict:
         return {"type": "object", "additionalProperties": _describe(arguments[1])}
     if kind in JSON_TYPES:

@@ -120,7 +120,7 @@ def _main(request: Request, scenario: str) -> str:
     if "OTHER_PORT" in scenario:
         setup.append('os.environ["OTHER_PORT"] = free_port()')
     child, start = _launching(request, bool(setup))
-    in_folder = [] if launch.is_direct and request.world_size == 1 else [_OWN_TEMPORARY_FILES]
+    in_folder = [_OWN_TEMPORARY_FILES] if request.plan.imports_torch or launch.agents else []
     if "STORE_FILE" in scenario:
         in_folder.append('os.environ["STORE_FILE"] = folder.replace(os.sep, "/") + "/store"')
     if in_folder:

@@ -1,18 +1,17 @@
 """Fork a process for each request on standard input, and write down how it exits."""
 
+# mypy: disable-error-code="attr-defined"
 from __future__ import annotations
 
 import json
 import os
 import select
-import sys
 import tempfile
 from pathlib import Path
 
 
 def serve(folder: str) -> list[str]:
     """Returns only in a child, with the arguments that it was requested with."""
-    assert sys.platform != "win32"
     Path(folder, "ready").touch()
     running: dict[int, Path] = {}
     unread = b""
@@ -36,7 +35,6 @@ def serve(folder: str) -> list[str]:
 
 
 def _become(request: Path) -> list[str]:
-    assert sys.platform != "win32"
     body = json.loads(request.read_text())
     os.setsid()
     null = os.open(os.devnull, os.O_RDONLY)

@@ -1,0 +1,1 @@
+"""The comments API, and the steps of the reusable workflow."""

@@ -1,0 +1,31 @@
+"""Talking to the Actions runner: annotations, outputs and the job summary."""
+
+import os
+import secrets
+
+from diagdist.report.plain import one_line
+
+
+def annotate(level: str, title: str, message: str) -> None:
+    print(
+        f"::{level} title={_escaped(title).replace(':', '%3A').replace(',', '%2C')}::{_escaped(message)}",
+        flush=True,
+    )
+
+
+def _escaped(text: str) -> str:
+    return one_line(text, 1000).replace("%", "%25").replace("##[", "## [")
+
+
+def set_output(name: str, value: str) -> None:
+    end = secrets.token_hex(16)
+    _append("GITHUB_OUTPUT", f"{name}<<{end}\n{value}\n{end}\n")
+
+
+def add_to_summary(text: str) -> None:
+    _append("GITHUB_STEP_SUMMARY", text)
+
+
+def _append(variable: str, text: str) -> None:
+    with open(os.environ[variable], "a", encoding="utf-8", newline="\n") as file:
+        file.write(text)

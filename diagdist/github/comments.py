@@ -1,0 +1,123 @@
+"""Keep one comment with a report up to date on an issue or a pull request."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from diagdist.errors import UsageError
+from diagdist.github.api import DEFAULT_URL, Api, Refused
+from diagdist.report import markdown
+from diagdist.report.findings import findings, system_line
+from diagdist.report.model import Report
+from diagdist.report.plain import one_line
+from diagdist.report.redaction import redact
+
+MAX_LINK_BYTES = 8000
+_ACTIONS_BOT = "github-actions[bot]"
+_REPOSITORY = r"(?P<repository>[A-Za-z0-9][\w-]{0,99}/(?!\.+[/#])[\w.-]{1,100})"
+_FORMS = (
+    _REPOSITORY + r"#(?P<number>[1-9]\d{0,9})",
+    r"https?://(?:www\.)?(?P<host>[\w.:-]+)/"
+    + _REPOSITORY
+    + r"/(?:issues|pull)/(?P<number>[1-9]\d{0,9})(?:[/?#].*)?",
+)
+
+
+@dataclass(frozen=True)
+class Issue:
+    repository: str
+    number: int
+    api_url: str
+
+    def __str__(self) -> str:
+        return f"{self.repository}#{self.number}"
+
+
+def find_issue(text: str, variables: Mapping[str, str]) -> Issue:
+    found = next(filter(None, (re.fullmatch(form, text.strip(), re.ASCII) for form in _FORMS)), None)
+    if not found:
+        raise UsageError(f"{text!r} is neither OWNER/REPO#NUMBER nor the URL of an issue or a pull request")
+    api_url = variables.get("GITHUB_API_URL", "").strip() or DEFAULT_URL
+    host = found.groupdict().get("host", "github.com").lower()
+    if host != "github.com" and host.partition(":")[0] != _host_of(api_url):
+        raise UsageError(f"the issue is on {host}; set GITHUB_API_URL to that server's API")
+    return Issue(found["repository"], int(found["number"]), api_url)
+
+
+def _host_of(url: str) -> str:
+    try:
+        return (urlsplit(url).hostname or "").removeprefix("api.")
+    except ValueError:
+        return ""
+
+
+def token(variables: Mapping[str, str]) -> str:
+    return variables.get("GITHUB_TOKEN", "").strip() or variables.get("GH_TOKEN", "").strip()
+
+
+def run_link(variables: Mapping[str, str]) -> str:
+    """A line that leads to this workflow run's artifacts, inside GitHub Actions."""
+    server, repository, run = (
+        variables.get(f"GITHUB_{n}", "") for n in ("SERVER_URL", "REPOSITORY", "RUN_ID")
+    )
+    url = f"{server}/{repository}/actions/runs/{run}"
+    is_plain = re.fullmatch(r"https?://[\w.:-]+/[\w.-]+/[\w.-]+/actions/runs/\d+", url)
+    return f"\n[Artifacts, with every log and reproducer]({url}#artifacts)\n" if is_plain else ""
+
+
+def body(report: Report, variables: Mapping[str, str], key: str = "report") -> str:
+    """Always redacted. Comments with different keys are kept apart."""
+    marker, footer = f"<!-- diagdist:{re.sub(r'[^A-Za-z0-9]+', '_', key)} -->\n", run_link(variables)
+    return marker + markdown.render(redact(report), markdown.MAX_BYTES - len(marker + footer)) + footer
+
+
+def post(issue: Issue, secret: str, text: str) -> str:
+    """Update our earlier comment, or add one. Returns what was done."""
+    api, marker = Api(issue.api_url, secret), text.partition("\n")[0]
+    comments, text = (
+        f"/repos/{issue.repository}/issues/{issue.number}/comments",
+        text.replace(secret, "***") if len(secret) > 7 else text,
+    )
+    marked = [c for c in api.pages(f"{comments}?per_page=100") if str(_get(c, "body")).startswith(marker)]
+    author = _who_we_are(api) if marked else None  # anyone can paste the marker
+    for comment in marked:
+        if _get(_get(comment, "user"), "login") == author and isinstance(comment.get("id"), int):
+            try:
+                reply = api.call(
+                    "PATCH", f"/repos/{issue.repository}/issues/comments/{comment['id']}", {"body": text}
+                )
+                return f"Updated {_get(reply, 'html_url') or f'the comment on {issue}'}"
+            except Refused as refusal:
+                if refusal.status != 404:  # deleted since it was listed
+                    raise
+    return f"Posted {_get(api.call('POST', comments, {'body': text}), 'html_url') or f'a comment on {issue}'}"
+
+
+def _who_we_are(api: Api) -> str:
+    try:
+        return str(_get(api.call("GET", "/user"), "login"))
+    except Refused as refusal:
+        if refusal.status in (403, 404):  # a workflow's token is not a user
+            return _ACTIONS_BOT
+        raise
+
+
+def _get(data: Any, key: str) -> Any:
+    return data.get(key) if isinstance(data, dict) else None
+
+
+def new_issue_link(issue: Issue, report: Report) -> str:
+    report = redact(report)
+    title = one_line(
+        next((finding.title for finding in findings(report)), "diagdist report")
+        + f" ({system_line(report)})",
+        200,
+    )
+    server = _host_of(issue.api_url) if issue.api_url.startswith("https") else "github.com"
+    for size in (5000, 3000, 1500, 500):
+        query = urlencode({"title": title, "body": markdown.render(report, size)})
+        if len(link := f"https://{server}/{issue.repository}/issues/new?{query}") < MAX_LINK_BYTES:
+            break
+    return link

@@ -1,0 +1,79 @@
+"""The values of a matrix: runner labels, versions and sources."""
+
+import platform
+import re
+import sys
+
+from diagdist.matrix.nodes import Node, suggest
+
+MOVING = ("latest", "nightly")
+SOURCES = ("cpu", "pypi", "conda")
+_LABELS = ("ubuntu-24.04", "ubuntu-latest", "windows-latest", "macos-latest")
+_LABEL = re.compile(r"(ubuntu|windows|macos)-(latest|slim|\d[\d.]{0,5})(-[a-z0-9]{1,12}){0,3}", re.ASCII)
+
+
+def runner(node: Node) -> str:
+    if not _LABEL.fullmatch(label := node.text().lower()):
+        advice = (
+            suggest(label, _LABELS) or f"use one like {_LABELS[0]}, and put your own labels under runs-on"
+        )
+        node.refuse(f"{node.text()!r} is not a GitHub runner label; {advice}")
+    return label
+
+
+def python(node: Node) -> str:
+    text = node.text().lower()
+    if found := re.fullmatch(r"3\.([89]|[1-9]\d)t?", text, re.ASCII):
+        return found[0]
+    longer = re.search(r"3\.\d\d?(?=\.)", text)
+    guess = "3.10" if text == "3.1" else longer and longer[0]
+    node.refuse(
+        f"{text!r} is not a Python version from 3.8 on; "
+        + (f"did you mean {guess}?" if guess else "write it like 3.12")
+    )
+
+
+def torch(node: Node) -> str:
+    text = node.text().lower()
+    if text in MOVING:
+        return text
+    if not (
+        found := re.fullmatch(
+            r"v?((?:[1-9]\d?)\.(?:0|[1-9]\d?)(?:\.(?:0|[1-9]\d?))?)(\.[*x])?", text, re.ASCII
+        )
+    ):
+        node.refuse(
+            f"{text!r} is not a torch version; {suggest(text, MOVING) or 'write 2.4.1, 2.4, latest or nightly'}"
+        )
+    if numbers(found[1]) < (1, 9):
+        node.refuse(f"torch {text} is older than 1.9, the first that diagdist supports")
+    return found[1]
+
+
+def source(text: str) -> str | None:
+    if text.lower() in SOURCES:
+        return text.lower()
+    return text if re.fullmatch(r"(https?://[\w\[]|file:/)[!-~]*", text) else None
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
+
+
+def platform_of(label: str) -> str:
+    """As the wheel table names it."""
+    family, release, *extras = label.split("-")
+    if family == "macos":
+        is_intel = {"intel", "large"} & set(extras) or (
+            release[0].isdigit() and numbers(release) < (14,) and not extras
+        )
+        return "macos-x86_64" if is_intel else "macos-arm64"
+    if family == "windows":
+        return "windows-arm64" if "arm" in extras else "windows-x86_64"
+    return "linux-aarch64" if "arm" in extras else "linux-x86_64"
+
+
+def this_platform() -> str:
+    system = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
+    arm = "aarch64" if system == "linux" else "arm64"
+    return f"{system}-{arm if platform.machine().lower() in ('aarch64', 'arm64') else 'x86_64'}"

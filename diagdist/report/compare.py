@@ -1,0 +1,70 @@
+"""What changed between two runs, or differs between two machines."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from diagdist.report.grid import label, system_of, torch_of
+from diagdist.report.model import Change, Report, Result
+
+KINDS = ("newly failing", "newly warning", "newly fixed", "no longer tested", "environment", "cells")
+
+
+def against(report: Report, earlier: Report) -> Report:
+    now, before = report.cells or (report,), earlier.cells or (earlier,)
+    changes: list[Change] = []
+    if len(now) == len(before) == 1:
+        changes += _differences(before[0], now[0], "")
+    else:
+        by_id, by_likeness = {label(r).id: r for r in before}, {_likeness(r): r for r in before}
+        unmatched = dict.fromkeys(by_id)
+        for cell in now:
+            name = label(cell).id
+            if other := by_id.get(name) or by_likeness.get(_likeness(cell)):
+                unmatched.pop(label(other).id, None)
+                changes += _differences(other, cell, name)
+            else:
+                changes.append(Change("cells", "", name, "absent", "present"))
+        changes += [Change("cells", "", name, "present", "absent") for name in unmatched]
+    return replace(report, changes=tuple(sorted(changes, key=lambda change: KINDS.index(change.kind))))
+
+
+def _likeness(report: Report) -> tuple[str, str, str]:
+    return system_of(label(report).os), label(report).python, torch_of(report)
+
+
+def _differences(earlier: Report, report: Report, cell: str) -> Iterator[Change]:
+    before, now = ({result.id: result for result in r.results} for r in (earlier, report))
+    for check in {**now, **before}:
+        old, new = before.get(check), now.get(check)
+        if kind := _kind(old, new):
+            yield Change(kind, cell, check, _described(old), _described(new))
+    old_facts, new_facts = _facts(earlier), _facts(report)
+    for name in {**new_facts, **old_facts}:
+        if old_facts.get(name) != new_facts.get(name):
+            yield Change("environment", cell, name, old_facts.get(name, "none"), new_facts.get(name, "none"))
+
+
+def _kind(old: Result | None, new: Result | None) -> str | None:
+    if _described(old) == _described(new):
+        return None
+    if new and new.is_problem:
+        return "newly warning" if new.status == "warn" else "newly failing"
+    if old and old.is_problem and old.id != "matrix.cell":
+        return "newly fixed" if new and new.status == "pass" else "no longer tested"
+    return None
+
+
+def _described(result: Result | None) -> str:
+    return (
+        f"{result.status} ({result.cause})"
+        if result and result.cause
+        else result.status
+        if result
+        else "not run"
+    )
+
+
+def _facts(report: Report) -> dict[str, str]:
+    found = report.environment
+    basics = {"OS": found.os, "Python": found.python, "torch": found.torch or "none"}
+    return {**found.details, **found.packages, **found.variables, **basics}
