@@ -4,9 +4,8 @@ import functools
 import shutil
 from pathlib import Path
 
-import pytest
 import wine
-from environments import LAB
+from environments import LAB, linux_python
 from harness import ALL_REDUCE_JOB, TORCHRUN, Run, Tracked, diagdist, wait_until
 from wine import windows_path, windows_python
 
@@ -90,10 +89,10 @@ def test_a_deadline_shows_the_stacks_and_leaves_no_process():
     assert wait_until(lambda: not [p for p in tracked.processes() if "python" in " ".join(p.cmdline())], 5)
 
 
-@pytest.mark.skip
 def test_the_grid_shows_both_boundaries():
     for torch in ("1.13.0", "1.13.1", "2.3.1", "2.4.0", "2.8.0", "2.14.1"):
         diagnosed(torch)
+    assert diagdist("doctor", "--python", linux_python("2.4.1"), "--out", REPORTS / "linux").code == 0
     grid = " ".join(diagdist("report", REPORTS).out.split())
     assert "fails on 1.13.0, passes from 1.13.1" in grid
-    assert "passes on 2.3.1, fails from 2.4.0" in grid
+    assert "passes on 2.3.1, fails from 2.4.0, Windows only" in grid

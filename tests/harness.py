@@ -107,7 +107,9 @@ def wait_until(condition, seconds=PATIENCE):
     return value
 
 
-def execute(*command, variables=None, cwd=None, shell=None, host=None, stdin="", leaves_files=False):
+def execute(
+    *command, variables=None, cwd=None, shell=None, host=None, stdin="", leaves_files=False, patience=PATIENCE
+):
     """Run a command, and assert that it leaves nothing behind.
 
     `shell` runs first in the same shell. So does `host`, but on a new machine with only loopback.
@@ -123,7 +125,7 @@ def execute(*command, variables=None, cwd=None, shell=None, host=None, stdin="",
         cwd=cwd,
         input=stdin,
         capture_output=True,
-        timeout=PATIENCE,
+        timeout=patience,
         encoding="utf-8",
         errors="replace",
     )

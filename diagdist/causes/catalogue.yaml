@@ -297,6 +297,18 @@
   fixes:
     - text: Upgrade from torch 1.9.0, or look for a SIGTERM handler in start-up code. Meanwhile, stop such jobs by their whole cgroup or process tree.
 
+- id: windows-launcher-cannot-kill
+  title: On Windows, torchrun cannot stop a worker that waits in a collective
+  explanation: >-
+    Its only means there is a Ctrl-C event, which a rank blocked in gloo does not act on. This affects
+    jobs in which a rank fails: the error is printed, but the job may then not exit.
+  signatures:
+    - Unable to shutdown process \d+ via (0|Signals\.CTRL_C_EVENT),
+  fixes:
+    - text: Launch with torch.multiprocessing.spawn, which terminates the other ranks.
+      instead: failure.spawn
+    - text: End such a job with `taskkill /T /F /PID` and the launcher's process id.
+
 - id: dataloader-shm-sigbus
   title: Shared memory is small, full or missing
   explanation: >-

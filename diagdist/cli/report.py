@@ -41,9 +41,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.against:
         report = compare.against(report, loading.load([arguments.against]))
     if arguments.post:
-        from diagdist.cli import posting
+        from diagdist.cli.posting import post
 
-        posting.post(report, arguments)
+        post(report, arguments)
     else:
         output.show(report, arguments)
     return min(report.exit_code(), 1)

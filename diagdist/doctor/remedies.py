@@ -22,6 +22,7 @@ _TORCH_DEFECTS = (
     "restart-stale-store",
     "pool-swallows-exception",
     "windows-signal-missing",
+    "windows-launcher-cannot-kill",
 )
 # Of the checks that a problem blocked, this one shows best that a fix lets a job run.
 _REAL_JOB = "launch.static"

@@ -55,10 +55,11 @@ def why_unreachable(index: str) -> str | None:
 
 def own_copy(folder: Path) -> Path:
     """Something that pip can install this very diagdist from. The name on PyPI is not ours."""
-    project = PACKAGE.parent / "pyproject.toml"
-    if project.is_file() and 'name = "diagdist"' in project.read_text(encoding="utf-8"):
-        return PACKAGE.parent
-    installed, stem = importlib.metadata.distribution("diagdist"), f"diagdist-{diagdist.__version__}"
+    try:
+        installed = importlib.metadata.distribution("diagdist")
+    except importlib.metadata.PackageNotFoundError:
+        return PACKAGE.parent  # a checkout on the module path
+    stem = f"diagdist-{diagdist.__version__}"
     path = folder / f"{stem}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w", strict_timestamps=False) as wheel:
         for file in PACKAGE.rglob("*"):

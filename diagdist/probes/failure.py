@@ -20,6 +20,9 @@ def _judge_for(launch: Launch) -> Judge:
         if not any(PLANTED in record.error for record in outcome.ranks):
             return broken(outcome)  # it never got that far
         shown = PLANTED in outcome.output
+        if outcome.hung_after is not None and shown and "signal CTRL_C_EVENT" in outcome.output:
+            summary = "rank 1's exception is shown, but Ctrl-C did not stop the rank that waits for it"
+            return replace(broken(outcome, "warn", summary), cause="windows-launcher-cannot-kill")
         if outcome.hung_after is not None:
             summary = "rank 1 raised, but the launcher " + (
                 "did not exit" if shown else "hung and never showed it"

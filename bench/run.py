@@ -1,0 +1,14 @@
+"""Run the benchmarks that are named, or all of them. Exits with 1 if a target is missed."""
+
+import importlib
+import sys
+import tempfile
+from pathlib import Path
+
+if __name__ == "__main__":
+    everything = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
+    met = []
+    for name in sys.argv[1:] or everything:
+        with tempfile.TemporaryDirectory() as folder:
+            met += importlib.import_module(f"bench_{name}").measure(Path(folder))
+    sys.exit(not all(met))

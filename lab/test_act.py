@@ -1,0 +1,94 @@
+"""The reusable workflow under act. Cells with torch 2.13.0 are real; torch 3.0.1 is an empty package."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from environments import built, call, programs
+from harness import execute
+from servers import add_wheel
+
+BROKEN = "os: ubuntu-24.04\npython: 3.11\ntorch: 3.0.1\n"
+
+
+@pytest.fixture
+def act(tmp_path):
+    python = programs("python-3.11", "python=3.11") / "python"
+
+    def fill(folder):
+        packages = ("torch==2.13.0", "numpy", "hatchling", "nox", "packaging", "psutil", "PyYAML", "rich")
+        call(python, "-m", "pip", "download", "--quiet", "--dest", folder, *packages)
+        add_wheel(folder, "torch", "3.0.1")
+        shutil.move(next(folder.glob("torch/*")), folder)
+
+    def act(matrix, **inputs):
+        inputs |= {
+            "diagdist-repository": "OWNER/diagdist",
+            "diagdist-ref": "main",
+            "torch-source": "pypi",
+            "comment-on": "7",
+        }
+        job = {"uses": "OWNER/diagdist/.github/workflows/distributed.yml@main", "with": inputs}
+        caller = tmp_path / "caller"
+        (caller / ".github/workflows").mkdir(parents=True)
+        workflow = {
+            "on": "push",
+            "permissions": {"contents": "read", "issues": "write"},
+            "jobs": {"call": job},
+        }
+        (caller / ".github/workflows/ci.yml").write_text(json.dumps(workflow))
+        (caller / "matrix.yaml").write_text(matrix)
+        for words in ("init -q", "add .", "-c user.name=lab -c user.email=lab@localhost commit -qm start"):
+            call("git", *words.split(), cwd=caller)
+        tools = (
+            programs("actions", "act", "actionlint", "shellcheck") / "act",
+            built("wheelhouse", fill),
+            python,
+        )
+        run = execute(
+            sys.executable, Path(__file__).with_name("act.py"), tmp_path, *tools, host="", patience=3600
+        )
+        outcome = run.report
+        assert len(outcome["comments"]) == 1, (tmp_path / "act.log").read_text()[-5000:]
+        assert outcome["summary"].splitlines()[0] in outcome["comments"][0]
+        return outcome
+
+    return act
+
+
+def test_all_green_on_real_torch_and_a_child_cannot_issue_commands(act):
+    outcome = act(
+        "os: ubuntu-24.04\npython: 3.11\ntorch: 2.13\n",
+        test='python -c "import diagdist, torch"; echo ::error::forged; test -z "$GITHUB_TOKEN"',
+    )
+    assert (outcome["code"], outcome["reports"], outcome["errors"]) == (0, 1, [])
+    assert "Green: 1 cell" in outcome["summary"]
+
+
+def test_a_failing_cell(act):
+    outcome = act(BROKEN)
+    assert (outcome["code"], outcome["reports"], len(outcome["errors"])) == (1, 1, 1)
+    assert "Red: 1 cell, 1 failed" in outcome["summary"]
+    assert "def import_torch" in outcome["comments"][0]
+
+
+def test_an_expected_failure_on_a_self_hosted_runner(act):
+    outcome = act(
+        "include: {os: ubuntu-24.04, python: 3.11, torch: 3.0.1, runs-on: [self-hosted]}\nexpect: {cause: torch-shadowed}"
+    )
+    assert (outcome["code"], outcome["reports"]) == (0, 1)
+    assert "1 failed as expected" in outcome["summary"]
+
+
+def test_a_cell_that_dies_without_a_report(act):
+    outcome = act(BROKEN + "expect: {cause: torch-shadowed}", test="rm -r diagdist-reports; kill -9 $PPID")
+    assert (outcome["code"], outcome["reports"]) == (1, 0)
+    assert "its job left no report" in outcome["summary"]
+
+
+def test_an_empty_plan(act):
+    outcome = act(BROKEN + "exclude: {os: ubuntu-*}")
+    assert (outcome["code"], outcome["reports"]) == (1, 0)
+    assert "no cell is left to run" in outcome["summary"]

@@ -1,0 +1,103 @@
+"""HTTP servers on loopback: a package index, and GitHub's comments API as its documentation describes it."""
+
+import contextlib
+import functools
+import json
+import re
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+TOKEN = "dummy-token-for-tests"
+
+
+@contextlib.contextmanager
+def serving(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def serving_folder(folder):
+    return serving(functools.partial(SimpleHTTPRequestHandler, directory=folder))
+
+
+def add_wheel(index, name, version, tag="py3-none-any", requires=""):
+    """A wheel with one empty module."""
+    (index / name).mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(index / name / f"{name}-{version}-{tag}.whl", "w") as wheel:
+        info = f"{name}-{version}.dist-info"
+        wheel.writestr(f"{name}/__init__.py", "")
+        needs = f"Requires-Dist: {requires}\n" * bool(requires)
+        wheel.writestr(
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}"
+        )
+        wheel.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n")
+        wheel.writestr(f"{info}/RECORD", "")
+
+
+class GitHub:
+    """Set `login` to None for a workflow's token. Replies in `canned` are sent first."""
+
+    def __init__(self):
+        self.comments, self.requests, self.canned, self.login = [], [], [], "me"
+
+    def add(self, login, body):
+        self.comments.append({"id": len(self.comments) + 1, "user": {"login": login}, "body": body})
+        return self.comments[-1]
+
+    def answer(self, method, url, headers, body):
+        self.requests.append((method, url))
+        path, query = urlsplit(url).path, parse_qs(urlsplit(url).query)
+        if self.canned and self.canned[0][0] == method:
+            return self.canned.pop(0)[1:]
+        if headers["Authorization"] != f"Bearer {TOKEN}" or not headers["User-Agent"]:
+            return 401, {"message": "Bad credentials"}, {}
+        if path == "/user":
+            return (
+                (200, {"login": self.login}, {})
+                if self.login
+                else (403, {"message": "Resource not accessible by integration"}, {})
+            )
+        if body and len(body["body"]) > 65536:
+            return 422, {"message": "Validation Failed"}, {}
+        if method == "PATCH":
+            (comment := self.comments[int(path.rpartition("/")[2]) - 1]).update(body)
+            return 200, comment, {}
+        if not re.fullmatch(r"/(repos/\w+/\w+|repositories/1)/issues/7/comments", path):
+            return 404, {"message": "Not Found"}, {}
+        if method == "POST":
+            return 201, self.add(self.login or "github-actions[bot]", body["body"]), {}
+        page, size = int(query.get("page", [1])[0]), min(int(query.get("per_page", [30])[0]), 100)
+        following = (
+            f"<http://{headers['Host']}/repositories/1/issues/7/comments?per_page={size}"
+            f'&page={page + 1}>; rel="next"'
+        )
+        return (
+            200,
+            self.comments[(page - 1) * size : page * size],
+            {"Link": following} if page * size < len(self.comments) else {},
+        )
+
+    def serving(self):
+        github = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                sent = self.rfile.read(int(self.headers["Content-Length"] or 0))
+                status, data, headers = github.answer(
+                    self.command, self.path, self.headers, sent and json.loads(sent)
+                )
+                self.send_response(status)
+                for header in headers.items():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.write(json.dumps(data).encode())
+
+            do_POST = do_PATCH = do_GET
+
+        return serving(Handler)
