@@ -57,6 +57,9 @@ def windows_python(torch: str, as_shipped: bool = False) -> Path:
         _install(site, f"torch=={torch}")
         for import_library in site.glob("torch/lib/*.lib"):
             import_library.unlink()  # most of the wheel's size
+        if torch == "2.3.1":  # the one release that leaves MKL to other wheels
+            _install(folder / "mkl", "mkl==2021.4.0", "intel-openmp==2021.4.0")
+            shutil.move(folder / "mkl/Library", folder / "Library")
         if torch == "2.4.0" and not as_shipped:
             shutil.copy(site / "torch/lib/libiomp5md.dll", site / "torch/lib/libomp140.x86_64.dll")
 

@@ -155,3 +155,19 @@ def test_a_hang_with_no_known_cause_shows_each_ranks_stack(tmp_path):
 def test_a_fault_in_one_check_is_an_error_and_not_a_crash():
     result = run_alone("host.loopback", "/no/such/python")
     assert (result.status, "Traceback" in result.log) == ("error", True)
+
+
+def test_a_failure_that_does_not_repeat_is_a_warning_and_blames_no_variable(tmp_path):
+    once = f"if not os.path.exists({str(tmp_path / 'seen')!r}): os.mkdir({str(tmp_path / 'seen')!r}); raise OSError('by chance')"
+    run = doctor(
+        "--python",
+        sabotaged_python(tmp_path, once),
+        "--only=install.torch",
+        "--full",
+        variables={"OMP_NUM_THREADS": 1},
+    )
+    assert (run.code, run.roots, run.results["install.torch"]["variables"]) == (
+        0,
+        [("warn", "intermittent-failure")],
+        {},
+    )

@@ -1,13 +1,17 @@
-"""The catalogue of causes, and matching it against text."""
+"""The catalogue of causes, and matching it against text. docs/architecture.md explains the fields."""
 
 import functools
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from diagdist.report.model import Cause, Fix
+
+# In the order of matching, from the specific to the general.
+_FILES = ("machine", "jobs", "network", "noise", "cluster")
+Patterns = tuple[re.Pattern[str], ...]
 
 
 @dataclass(frozen=True)
@@ -25,34 +29,58 @@ class Candidate:
 @dataclass(frozen=True)
 class Entry:
     cause: Cause
-    signatures: tuple[re.Pattern[str], ...]
+    signatures: Patterns
     candidates: tuple[Candidate, ...]
     variables: tuple[str, ...]  # settings that are part of this cause, rather than another cause
+    role: Literal["cause", "vague", "last-resort", "follows", "noise"]
+    maybe: tuple[tuple[str, Patterns], ...]  # other causes that look the same, if the log has these patterns
+    refines: str | None  # it takes that cause's place if the log has every pattern of `when`
+    when: Patterns
+    check: str  # how to confirm it
+    in_warnings: bool
+    doctor_only: bool
+
+    def fixes(self, check_id: str) -> tuple[Fix, ...]:
+        return tuple(candidate.fix for candidate in self.candidates if candidate.suits(check_id))
 
 
 @functools.cache
 def catalogue() -> dict[str, Entry]:
     import yaml  # a healthy run never needs it
 
-    text = Path(__file__).with_name("catalogue.yaml").read_text(encoding="utf-8")
-    return {item["id"]: _entry(item) for item in yaml.safe_load(text)}
+    text = "\n".join(
+        (Path(__file__).parent / f"catalogue/{name}.yaml").read_text(encoding="utf-8") for name in _FILES
+    )
+    return {
+        item["id"]: _entry(item) for item in yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    }
 
 
 def match(*texts: str) -> str | None:
-    """The first cause, in the catalogue's order, in the first text that shows one."""
+    """The first definite cause, in the catalogue's order, in the first text that shows one."""
     for text in filter(None, texts):
         for entry in catalogue().values():
-            if any(signature.search(text) for signature in entry.signatures):
+            if entry.role == "cause" and any(signature.search(text) for signature in entry.signatures):
                 return entry.cause.id
     return None
 
 
 def _entry(item: dict[str, Any]) -> Entry:
+    def patterns(holder: dict[str, Any], key: str) -> Patterns:
+        return tuple(map(re.compile, holder.get(key, ())))
+
     return Entry(
         Cause(item["id"], item["title"], item["explanation"], item.get("link")),
-        tuple(re.compile(signature) for signature in item.get("signatures", ())),
-        tuple(_candidate(fix) for fix in item["fixes"]),
+        patterns(item, "signatures"),
+        tuple(_candidate(fix) for fix in item.get("fixes", ())),
         tuple(item.get("variables", ())),
+        item.get("role", "cause"),
+        tuple((other["cause"], patterns(other, "when")) for other in item.get("maybe", ())),
+        item.get("refines"),
+        patterns(item, "when"),
+        item.get("check", ""),
+        item.get("in_warnings", False),
+        item.get("doctor_only", False),
     )
 
 

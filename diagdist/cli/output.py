@@ -31,13 +31,13 @@ def _console(stream: TextIO) -> Console:
     return Console(file=stream, color_system=colors, soft_wrap=True, highlight=False)  # type: ignore[arg-type]
 
 
-def _print_lines(lines: Iterable[Text]) -> None:
-    console = _console(sys.stdout)
+def _print_lines(lines: Iterable[Text], stream: TextIO | None = None) -> None:
+    console = _console(stream or sys.stdout)
     if console.is_terminal:
         console.print(Text("\n").join(lines))
     else:
         with contextlib.suppress(BrokenPipeError):
-            print(*(defused(line.plain) for line in lines), sep="\n", flush=True)
+            print(*(defused(line.plain) for line in lines), sep="\n", file=stream, flush=True)
 
 
 def write(document: str) -> None:
@@ -92,6 +92,11 @@ def show(report: Report, arguments: argparse.Namespace) -> None:
     else:
         module = "json_format" if arguments.format == "json" else arguments.format
         write(importlib.import_module(f"diagdist.report.{module}").render(shareable(report, arguments)))
+
+
+def show_beside_job(report: Report) -> None:
+    """Standard output belongs to the job."""
+    _print_lines([Text(), Text("diagdist run:", "bold"), *text.render(report, PIPE_WIDTH)], sys.stderr)
 
 
 def list_checks(checks: "Sequence[Check]", format_name: str) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import platform
+from collections.abc import Mapping
 
 import psutil
 
@@ -37,8 +38,12 @@ def describe(context: Context) -> Environment:
         torch.get("version"),
         {name: str(value) for name, value in details.items() if value not in (None, "", {})},
         dict(sorted(python.get("packages", {}).items())),
-        {name: value for name, value in sorted(context.variables.items()) if _is_reported(name)},
+        reported_variables(context.variables),
     )
+
+
+def reported_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in sorted(variables.items()) if _is_reported(name)}
 
 
 def _is_reported(name: str) -> bool:

@@ -80,6 +80,13 @@ class Remedies:
         if root.cause in _TORCH_DEFECTS:
             return
         variables = self._context.variables
+        if self._was_seen_once(root) and (await self._rerun(root.id, Fix("nothing"))).status == "pass":
+            # Without this control, the first variable or fix to be tried would get the credit.
+            summary = f"failed once, and passed when it was run again: {root.summary}"
+            self._results[root.id] = replace(
+                root, status="warn", summary=summary, cause="intermittent-failure", fixes=()
+            )
+            return
 
         async def passes_without(names: list[str]) -> bool:
             return (await self._rerun(root.id, applying.unset(names))).status == "pass"
@@ -93,6 +100,11 @@ class Remedies:
                 fix = replace(applying.unset(found), verified=True)
                 self._results[root.id] = replace(self._results[root.id], fixes=(fix,))
                 return
+
+    def _was_seen_once(self, root: Result) -> bool:
+        """A hang takes long to repeat, and on Linux a forked run has already shown it too."""
+        has_company = any(r.due_to == root.id and r.is_problem for r in self._results.values())
+        return root.status == "fail" and not has_company and not root.summary.startswith("hung")
 
     def _blame(self, root: Result, found: dict[str, str]) -> None:
         known = causes.catalogue()[root.cause].variables if root.cause else ()

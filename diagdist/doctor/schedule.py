@@ -25,6 +25,11 @@ class Progress(Protocol):
     def finished(self, label: str) -> None: ...
 
 
+class NoProgress:
+    def started(self, label: str) -> None: ...
+    def finished(self, label: str) -> None: ...
+
+
 class Schedule:
     def __init__(
         self, context: Context, checks: Sequence[Check], excluded: set[str], progress: Progress
@@ -37,7 +42,7 @@ class Schedule:
     async def run(self) -> dict[str, Result]:
         if not self._context.options.full and "install.torch" in self._planned:
             with contextlib.suppress(OSError):  # host.tempdir reports it
-                self._context.runner.warm_up(self._context.variables)
+                self._context.runner.warm_up(self._context.variables, "torch.distributed.run")
         results = await asyncio.gather(*map(self.result, self._planned))
         return {result.id: result for result in results}
 

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from diagdist import causes
+from diagdist.errors import UsageError
 from diagdist.report import shells
 from diagdist.report.model import Fix
 
@@ -12,6 +14,20 @@ HOOKS = {"no-libuv": Path(__file__).with_name("no_libuv")}
 
 def unset(names: Sequence[str]) -> Fix:
     return Fix(f"Unset {', '.join(names)}.", variables=dict.fromkeys(names))
+
+
+def for_cause(cause: str) -> Fix:
+    """The first fix of a cause that needs no change to the job's command."""
+    settings = {
+        name: [c.fix for c in entry.candidates if c.fix.is_setting]
+        for name, entry in causes.catalogue().items()
+    }
+    if not settings.get(cause):
+        problem = "has no fix that can be applied to a job" if cause in settings else "is not a known cause"
+        raise UsageError(
+            f"{cause} {problem}; these can be: {', '.join(name for name in settings if settings[name])}"
+        )
+    return settings[cause][0]
 
 
 def with_fix(variables: Mapping[str, str], fix: Fix) -> dict[str, str]:

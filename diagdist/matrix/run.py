@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from diagdist.doctor import diagnose, selection
+from diagdist.doctor.schedule import NoProgress
 from diagdist.fixes import applying
 from diagdist.matrix import commands
 from diagdist.matrix.environment import Environment, NotInstalled
@@ -16,11 +17,6 @@ from diagdist.report import bundle, loading, model
 from diagdist.report.findings import best_fixes
 from diagdist.report.model import Report, Result
 from diagdist.report.redaction import redact
-
-
-class _Silent:
-    def started(self, label: str) -> None: ...
-    def finished(self, label: str) -> None: ...
 
 
 def not_run(cell: Cell, reason: str, log: str = "", so_far: Report | None = None) -> Report:
@@ -44,7 +40,7 @@ async def run_cell(cell: Cell, plan: Plan, environments: Path, out: Path, say: c
         say(f"Running the doctor on torch {environment.torch}")
         options = Options(str(environment.python), full=True, gpus=cell.gpus, run_reproducers=True)
         report = await diagnose(
-            options, *selection.select([], [], full=True), _Silent(), environment.variables
+            options, *selection.select([], [], full=True), NoProgress(), environment.variables
         )
         if plan.install or plan.test:
             save(not_run(cell, "it was stopped before the tests finished", so_far=report))

@@ -28,7 +28,7 @@ class Forked:
 class ForkServer:
     def __init__(self, job: Job, entry: Sequence[str], variables: Mapping[str, str]) -> None:
         self._ready = job.folder / "ready"
-        self._process = job.start("server", [*entry, "serve"], variables, stdin=subprocess.PIPE)
+        self._process = job.start("server", entry, variables, stdin=subprocess.PIPE)
         self._clock = Clock(job.members)
 
     async def is_ready(self, seconds: float) -> bool:

@@ -39,11 +39,13 @@ class Runner:
         self._importing = asyncio.Semaphore(1 if frugal else min(4, max(2, (os.cpu_count() or 2) // 2)))
         self._light = self._importing if frugal else asyncio.Semaphore(8)
 
-    def warm_up(self, variables: Mapping[str, str]) -> None:
-        """Begin importing torch in the process that later ones are forked from."""
+    def warm_up(self, variables: Mapping[str, str], *modules: str) -> None:
+        """Begin importing the modules in the process that later ones are forked from."""
         if self.can_fork and self._server is None:
             job = self.supervisor.enter_context(self.supervisor.job())
-            self._server = ForkServer(job, [self.python, ENTRY], inherited.for_local_job(variables))
+            self._server = ForkServer(
+                job, [self.python, ENTRY, "serve", *modules], inherited.for_local_job(variables)
+            )
 
     async def run(
         self,

@@ -10,15 +10,16 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from diagdist.processes import guardian, trees
 
 if sys.platform == "win32":
-    from diagdist.processes.windows import CREATION_FLAGS, JobObject
+    from diagdist.processes.windows import OWN_CONSOLE, SUSPENDED, JobObject
 else:
-    CREATION_FLAGS = 0
+    OWN_CONSOLE = SUSPENDED = 0
 
 
 class Job:
@@ -52,8 +53,27 @@ class Job:
                 stdout=log,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
-                creationflags=CREATION_FLAGS,
+                creationflags=SUSPENDED | OWN_CONSOLE,
             )
+        return self._adopt(child)
+
+    def attach(
+        self, command: Sequence[str], variables: Mapping[str, str], own_session: bool, **streams: Any
+    ) -> "subprocess.Popen[bytes]":
+        """Start the user's own job, with everything that it would have inherited from their shell."""
+        marked = {**variables, trees.MARKER: str(self.folder)}
+        return self._adopt(
+            subprocess.Popen(
+                command,
+                env=marked,
+                close_fds=False,
+                start_new_session=own_session,
+                creationflags=SUSPENDED,
+                **streams,
+            )
+        )
+
+    def _adopt(self, child: "subprocess.Popen[bytes]") -> "subprocess.Popen[bytes]":
         self._children.append(child)
         if sys.platform == "win32":
             self._job_object.admit(child.pid)

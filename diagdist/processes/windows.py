@@ -8,8 +8,9 @@ from ctypes import wintypes
 assert sys.platform == "win32"
 
 # No window means a console of its own, so the Ctrl-C that torchrun sends its workers cannot reach us.
-# Suspended, because a virtual environment's python.exe starts the real one at once.
-CREATION_FLAGS = 0x08000000 | 0x00000004
+OWN_CONSOLE = 0x08000000
+# Until it is in the job: a virtual environment's python.exe starts the real one at once.
+SUSPENDED = 0x00000004
 
 _KILL_ON_CLOSE, _DIE_ON_UNHANDLED_EXCEPTION = 0x2000, 0x400
 _PROCESS_ID_LIST, _EXTENDED_LIMITS = 3, 9
@@ -52,7 +53,7 @@ class JobObject:
         _checked(_kernel.SetInformationJobObject(self._handle, _EXTENDED_LIMITS, ctypes.byref(limits), size))
 
     def admit(self, pid: int) -> None:
-        """Take in a process that was started with CREATION_FLAGS, and let it run."""
+        """Take in a process that was started SUSPENDED, and let it run."""
         process = wintypes.HANDLE(_checked(_kernel.OpenProcess(_ASSIGN_AND_RESUME, False, pid)))
         try:
             _checked(_kernel.AssignProcessToJobObject(self._handle, process))
@@ -67,8 +68,11 @@ class JobObject:
         return list(found.ids[: found.listed])
 
     def end(self) -> None:
+        if not self._handle:
+            return
         _kernel.TerminateJobObject(self._handle, 1)
         deadline = time.monotonic() + 5
         while self.pids() and time.monotonic() < deadline:
             time.sleep(0.02)
         _kernel.CloseHandle(self._handle)
+        self._handle = wintypes.HANDLE()

@@ -20,6 +20,7 @@ from diagdist.report.findings import (
     best_fixes,
     findings,
     headline,
+    place,
     system_line,
     tally,
     telling_evidence,
@@ -47,8 +48,8 @@ def layout(report: Report, log_limit: int | None = None) -> list[Block]:
             else paragraph("Nothing differs.")
         )
         first_detail = next((n for n, block in enumerate(blocks) if isinstance(block, Folded)), len(blocks))
-        place = len(blocks) if report.cells else first_detail
-        blocks[place:place] = [Heading(3, ("Against the other report",)), body]
+        spot = len(blocks) if report.cells else first_detail
+        blocks[spot:spot] = [Heading(3, ("Against the other report",)), body]
     return blocks
 
 
@@ -100,9 +101,7 @@ def finding_blocks(finding: Finding, best: list[Fix], system: str) -> Iterator[B
     )
     if cause and (cause.explanation or cause.link):
         yield paragraph(f"{cause.explanation} ", link(cause.link) if cause.link else "")
-    for label, results in (("Also hit: ", finding.broke), ("Blocked, so not tested: ", finding.blocked)):
-        if results:
-            yield paragraph(label, Code(", ".join(result.id for result in results)))
+    yield from (_job_details if root.family in ("log", "job") else _other_checks)(finding)
     if finding.steps:
         rows = (
             ((step.fix.text,), (Strong(step.outcome, "pass") if step.works else step.outcome,))
@@ -121,6 +120,26 @@ def finding_blocks(finding: Finding, best: list[Fix], system: str) -> Iterator[B
             f". {_REPRODUCED[result.reproducer.reproduced]}",
         )
         yield Verbatim(result.reproducer.source, "python")
+
+
+def _other_checks(finding: Finding) -> Iterator[Block]:
+    for label, results in (("Also hit: ", finding.broke), ("Blocked, so not tested: ", finding.blocked)):
+        if results:
+            yield paragraph(label, Code(", ".join(result.id for result in results)))
+
+
+def _job_details(finding: Finding) -> Iterator[Block]:
+    if where := place(finding.root):
+        yield paragraph("Where: ", Code(where))
+    if finding.blocked:
+        yield Table(
+            ("It could be", "How to tell"),
+            tuple(((Code(r.cause or ""),), (r.summary,)) for r in finding.blocked),
+        )
+    if finding.broke:
+        yield Table(
+            ("What followed", "Where"), tuple(((Code(r.summary),), (Code(place(r)),)) for r in finding.broke)
+        )
 
 
 def _checks(report: Report) -> Block:
@@ -147,7 +166,7 @@ def pairs(title: str, items: Mapping[str, str]) -> Table:
 def _log(result: Result, limit: int | None) -> Block | None:
     blocks: list[Block] = []
     for who, item in telling_evidence(result):
-        blocks.append(paragraph(Code(f"{who}, {item.stage}")))
+        blocks.append(paragraph(Code(f"{who} {item.stage}")))
         if text := item.stack or item.error:
             blocks.append(Verbatim(_shortened(text, limit)))
     if result.log:

@@ -54,13 +54,15 @@ class Finding:
     def witness(self) -> Result:
         """The result that best shows the problem: one where torch itself ran, if any did."""
         with_evidence = [result for result in self.problems if result.evidence]
+        if self.root.family in ("log", "job"):
+            return self.root
         return min(with_evidence, key=lambda result: result.family == "host", default=self.root)
 
     @property
     def steps(self) -> list[Step]:
         """Those that helped most come first, and those that did not help last."""
         tried: dict[str, list[tuple[str, Fix]]] = {}
-        for result in (*self.problems, *self.blocked):
+        for result in (self.root,) if self.root.family in ("log", "job") else (*self.problems, *self.blocked):
             for fix in result.fixes:
                 tried.setdefault(fix.text, []).append((result.id, fix))
         steps = [
@@ -141,10 +143,20 @@ def telling_evidence(result: Result) -> list[tuple[str, Evidence]]:
     return [(", ".join(item.process for item in items), items[0]) for items in states.values()]
 
 
+def place(result: Result, beside: Result | None = None) -> str:
+    """The rank, host and log line, as far as they are known."""
+    who = "" if result.rank is None else f"rank {result.rank}"
+    who += f"{' on ' if who else 'host '}{result.host}" if result.host else ""
+    if ranks := result.details.get("ranks"):
+        who += f" (seen on ranks {ranks})"
+    file = "" if result.file == "-" or (beside and beside.file == result.file) else f" of {result.file}"
+    return ", ".join(filter(None, [who.strip(), f"line {result.line}{file}" if result.line else ""]))
+
+
 def evidence_text(result: Result) -> str:
     """Each process's state, then the output."""
     parts = [
-        f"--- {who}, {item.stage}\n{item.stack or item.error}".strip()
+        f"--- {who} {item.stage}\n{item.stack or item.error}".strip()
         for who, item in telling_evidence(result)
     ]
     return "\n\n".join([*parts, *([f"--- output\n{result.log}"] if result.log else [])])

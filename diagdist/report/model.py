@@ -63,6 +63,9 @@ class Result:
     variables: dict[str, str] = field(default_factory=dict)  # the settings at fault
     limits: dict[str, int] = field(default_factory=dict)  # the resource limits at fault
     world_size: int | None = None
+    host: str | None = None
+    file: str | None = None  # where in a log the evidence is
+    line: int | None = None
     details: dict[str, str] = field(default_factory=dict)
     evidence: tuple[Evidence, ...] = ()
     log: str = ""
@@ -137,6 +140,10 @@ class Report:
     cell: Cell | None = None
     cells: tuple[Report, ...] = ()
     changes: tuple[Change, ...] | None = None
+
+    @property
+    def is_about_a_job(self) -> bool:
+        return self.command in ("explain", "run")
 
     def count(self, status: Status) -> int:
         return sum(result.status == status for result in self.results)

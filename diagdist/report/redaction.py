@@ -48,6 +48,7 @@ _HOSTS_IN_TEXT = tuple(
         r"(?:\b[a-z][a-z0-9+]{1,12}://(?:[^\s/]{0,300}@)?)HOST",
         r"(?:(?i:master[_-]addr|rdzv[_-]endpoint|local[_-]addr|hostname)['\"]? *[=:] *['\"]?)HOST",
         r"srun: error: HOST: task",
+        r"\*\*\* (?:JOB|STEP) \S+ ON HOST",
         r"localhost is [\w.:]+, HOST is ",
     )
 )
@@ -136,6 +137,7 @@ def redact(report: Report, identity: Identity | None = None) -> Report:
 def _named_hosts(report: Report) -> Iterator[str]:
     for cell in report.cells:
         yield from _named_hosts(cell)
+    yield from (result.host for result in report.results if result.host)
     for variables in (report.environment.variables, *(result.variables for result in report.results)):
         for name, value in variables.items():
             if name.endswith(("_ADDR", "_ENDPOINT", "_COMM_ID")):

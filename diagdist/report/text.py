@@ -1,11 +1,10 @@
 """The report for a terminal: one line for each area, then each problem with its next step."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from diagdist.report import shells, text_grid
+from diagdist.report import shells, text_grid, text_job
 from diagdist.report.findings import (
     Finding,
     Step,
@@ -16,18 +15,16 @@ from diagdist.report.findings import (
     tally,
     telling_evidence,
 )
-from diagdist.report.model import WORST_FIRST, Evidence, Report, Result
-from diagdist.report.page import Page, field, label
+from diagdist.report.model import WORST_FIRST, Report, Result
+from diagdist.report.page import Page, field, frames, label
 from diagdist.report.plain import counted, one_line
 
-FRAMES_SHOWN = 3
 LOG_LINES_SHOWN = 6
-_FRAME = re.compile(r'File "(.+)", line (\d+),? in (.+)')
 
 
 def render(report: Report, width: int = 100) -> list[Text]:
     page = Page(width)
-    (text_grid.write if report.cells else _write)(page, report)
+    (text_grid.write if report.cells else text_job.write if report.is_about_a_job else _write)(page, report)
     text_grid.write_changes(page, report)
     return page.lines
 
@@ -134,18 +131,11 @@ def _evidence(page: Page, finding: Finding) -> None:
         said = one_line(item.error).removeprefix("AssertionError: ") in finding.root.summary
         error = "" if said else f": {one_line(item.error, 240)}"
         page.prose(where + error, field("" if number else "Evidence"))
-        page.verbatim("\n".join(_innermost_frames(item)), 17, "dim")
+        page.verbatim("\n".join(frames(item)), 17, "dim")
     if not finding.cause and not any(item.error for _, item in states):
         last = [one_line(line, 200) for line in result.log.splitlines() if line.strip()][-LOG_LINES_SHOWN:]
         for number, line in enumerate(last):
             page.prose(line, field("" if number else "Output"), "dim")
-
-
-def _innermost_frames(item: Evidence) -> list[str]:
-    # A traceback ends with the innermost frame; a dump begins with it, and lists the main thread last.
-    main_thread = item.stack.rpartition("most recent call first")[2]
-    frames = _FRAME.findall(main_thread)[:: -1 if item.error else 1][:FRAMES_SHOWN]
-    return [f"{re.sub(r'^.*-packages.', '', file)}:{line} in {function}" for file, line, function in frames]
 
 
 def _step(page: Page, step: Step, is_best: bool, user_shells: Sequence[shells.Shell]) -> None:

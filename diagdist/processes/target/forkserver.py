@@ -43,6 +43,7 @@ def _become(request: Path) -> list[str]:
         os.dup2(source, target)
     os.close(null)
     os.close(log)
+    os.environ.clear()
     os.environ.update(body["variables"])
     tempfile.tempdir = None
     return list(body["arguments"])

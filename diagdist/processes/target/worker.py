@@ -23,13 +23,14 @@ def main(arguments: list[str]) -> None:
     elif role == "fork-ranks":
         fork_ranks(rest[0])
     elif role == "serve":
-        serve()
+        serve(rest)
     else:
         run_launcher(rest)
 
 
-def serve() -> None:
-    import_quickly("torch.distributed.run")
+def serve(modules: list[str]) -> None:
+    for name in modules:
+        import_quickly(name)
     main(forkserver.serve(job_folder()))
     if not read_instructions()["checks_exit"]:
         sys.stdout.flush()

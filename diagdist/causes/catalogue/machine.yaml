@@ -1,3 +1,4 @@
+# What can be wrong with an installation or a machine.
 # Specific causes come before general ones: the first signature that matches wins.
 # An entry without signatures is assigned by a check. docs/architecture.md explains the fields.
 
@@ -61,8 +62,9 @@
   signatures:
     - torch\.distributed\.is_available\(\) is False
     - this torch has no distributed backend
+    - cannot import name '(ReduceOp|ProcessGroup|Store|Backend)' from 'torch\.distributed'
     - No module named 'torch\._C\._distributed_c10d'
-    - module 'torch\.distributed' has no attribute '(is_initialized|init_process_group)'
+    - module 'torch\.distributed' has no attribute '(is_initialized|init_process_group|ReduceOp|get_rank|group)'
   fixes:
     - text: Install a torch build that includes distributed, or build with USE_DISTRIBUTED=1.
 
@@ -188,9 +190,14 @@
   title: The rendezvous port cannot be listened on
   explanation: Usually another job, or a worker left over from one, still holds it.
   signatures:
-    - (?i)address already in use
+    - '[Aa]ddress already in use'
+    - The server socket has failed to listen on any local
+    - 'port: \d+ already in use'
     - \bEADDRINUSE\b
     - 'system error: 10048\b'
+  maybe:
+    - {cause: ci-port-race, when: ['pytest|unittest|common_distributed|on \S+, port: \d+ already in use']}
+  check: Run `diagdist doctor --only host.port --master-port PORT`, which names the holder.
   fixes:
     - text: Stop the process that holds the port, or give torchrun another one with --master-port.
 
@@ -201,7 +208,8 @@
     machine by name. They retry until their timeout, with warnings that wrongly point to IPv6.
   signatures:
     - this machine's name '[^']*' (does not resolve|resolves to)
-    - network addresses of \([^)]{1,300}\) cannot be retrieved
+    - 'network addresses of \([^)]{1,300}\) cannot be retrieved \(gai error: (-2|-3|-5|8|11001)\b'
+  in_warnings: true
   fixes:
     - text: PET_LOCAL_ADDR=127.0.0.1 (for jobs on one machine)
       variables: {PET_LOCAL_ADDR: 127.0.0.1}
@@ -225,7 +233,20 @@
 
 - id: master-unreachable
   title: The configured master address leads nowhere
-  explanation: Every rank looks for the store at this address, and waits until its timeout.
+  explanation: >-
+    Every rank looks for the store at this address, and waits until its timeout. The address is wrong,
+    a firewall blocks the port, or the first node never started.
+  role: vague
+  signatures:
+    - The client socket has timed out after
+    - connect\(\) timed out\.
+    - The client socket has failed to connect to any network address
+    - 'The client socket has failed to connect to .{0,200}errno: (113|110)\b'
+  in_warnings: true
+  maybe:
+    - {cause: tcp-init-other-port, when: ['while trying to connect to \((127\.|localhost)']}
+    - {cause: c10d-host-not-detected, when: ['timed out after 60(s|000ms)|timeout was 60000 ms']}
+  check: Run `diagdist doctor` on every node with the job's torchrun flags, and read cluster.master-port.
   fixes:
     - text: Set it to an address of the first node that every node can reach, without spaces, a scheme or a port. On one machine use 127.0.0.1.
 
@@ -240,6 +261,7 @@
   explanation: >-
     Workers use the launcher's interpreter, so typing `torchrun` here gives them other packages than
     the ones that were diagnosed.
+  check: Run `diagdist doctor --only install.torchrun` with the interpreter that has the module.
   fixes:
     - text: Launch with this interpreter's `python -m torch.distributed.run`, or activate its environment first.
       instead: launch.static
@@ -248,6 +270,8 @@
 - id: tcp-init-agent-port
   title: tcp:// on the launcher's own port starts a second store
   explanation: In torch 1.9.0 rank 0 tries to serve the port on which the launcher already listens.
+  refines: port-in-use
+  when: [in _tcp_rendezvous_handler, 'RuntimeError: Address already in use', 'failed \(exitcode: ']
   fixes:
     - text: Use init_method="env://".
       instead: launch.static
@@ -259,6 +283,9 @@
   explanation: >-
     The launcher makes every rank a store client, so nobody serves that port. This affects only
     scripts that choose their own tcp:// port and are started by torchrun.
+  refines: master-unreachable
+  when: [in _tcp_rendezvous_handler, 'while trying to connect to \((127\.|localhost)', 'failed \(exitcode: ']
+  check: Run `diagdist doctor --only launch.tcp-other-port`.
   fixes:
     - text: Use init_method="env://".
       instead: launch.static
@@ -272,6 +299,7 @@
     use --max-restarts.
   signatures:
     - the store still holds a key from before the restart
+  check: Run `diagdist doctor --only launch.restart-*`.
   fixes:
     - text: TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1
       variables: {TORCH_DISABLE_SHARE_RDZV_TCP_STORE: "1"}
@@ -282,6 +310,7 @@
   explanation: >-
     The pool waits for every rank before it reports, while the other ranks wait for the one that
     failed. The job hangs and the error is never printed.
+  check: Rerun under `diagdist run`, which shows the exception.
   fixes:
     - text: Launch with torch.multiprocessing.spawn, which stops the other ranks.
       instead: failure.spawn
@@ -317,6 +346,8 @@
   signatures:
     - insufficient shared memory
     - workers are out of shared memory
+    - unable to (write to file|allocate shared memory\(shm\) for file) </torch_
+    - 'DataLoader worker \(pid \d+\) is killed by signal: Bus error'
   fixes:
     - text: Start the container with `--shm-size=8g` or `--ipc=host`. In Kubernetes, mount a memory-backed emptyDir on /dev/shm.
   link: https://github.com/pytorch/pytorch/issues/5040
@@ -327,6 +358,9 @@
   signatures:
     - Error while (creating|attaching to) shared memory segment
     - Call to posix_fallocate failed
+    - failed to extend /dev/shm/nccl
+    - 'Caught signal 7 \(Bus error: nonexistent physical address'
+  check: Run `diagdist doctor --only host.shared-memory`.
   fixes:
     - text: Start the container with `--shm-size=8g` or `--ipc=host`.
     - text: NCCL_SHM_DISABLE=1
@@ -360,6 +394,7 @@
     - Driver/library version mismatch
     - unsupported display driver / cuda driver combination
     - forward compatibility was attempted on non supported HW
+  check: Run `diagdist doctor --only gpu.driver`.
   fixes:
     - text: After a driver upgrade, reboot. Otherwise upgrade the driver, or install a torch built for an older CUDA.
 
@@ -377,6 +412,8 @@
   explanation: A GPU job needs one visible GPU for each rank on the machine.
   signatures:
     - invalid device ordinal
+  maybe:
+    - {cause: slurm-gpu-isolation, when: ['srun: |slurmstepd|transport/p2p\.cc']}
   variables: [CUDA_VISIBLE_DEVICES]
   fixes:
     - text: Lower --nproc-per-node, or make more GPUs visible.
@@ -388,6 +425,7 @@
     - CUDA (error:? )?out of memory
     - Cuda failure (2 )?'out of memory'
     - devices?(\(s\))? (is/)?are busy or unavailable
+  doctor_only: true  # in a job's log, the job itself may have filled them
   fixes:
     - text: Wait for the other job, or pick free GPUs with CUDA_VISIBLE_DEVICES. `nvidia-smi` shows who uses them.
 
@@ -396,6 +434,7 @@
   explanation: NCCL needs a GPU for each rank. MIG slices of one card count as the same GPU.
   signatures:
     - Duplicate GPU detected
+  check: Run `diagdist doctor --only gpu.count --nproc-per-node N`.
   fixes:
     - text: Run one rank for each whole GPU, and call torch.cuda.set_device(LOCAL_RANK) first.
 
@@ -403,7 +442,9 @@
   title: NCCL_SOCKET_IFNAME matches no interface
   explanation: This affects every NCCL job, even on one machine. NCCL reports it as an internal error.
   signatures:
-    - (?i)no socket interface found
+    - '[Nn]o socket interface found'
+    - connecting to address +with family \d+ is neither
+  check: Run `diagdist doctor --only gpu.nccl-interface`.
   variables: [NCCL_SOCKET_IFNAME]
   fixes:
     - text: Unset NCCL_SOCKET_IFNAME.
@@ -414,6 +455,9 @@
   explanation: >-
     The group forms but the first collective never ends. PCIe ACS, the IOMMU and some drivers
     advertise direct GPU-to-GPU access that does not work.
+  signatures:
+    - doesn't support faster communication broadband via P2P
+  check: Run `diagdist doctor --only gpu.all-reduce`.
   fixes:
     - text: NCCL_P2P_DISABLE=1
       variables: {NCCL_P2P_DISABLE: "1"}
@@ -440,12 +484,26 @@
   fixes:
     - text: Run `python -m pip check`, and reinstall the package that the error names.
 
+- id: intermittent-failure
+  title: A check failed once, and not again
+  explanation: A race or a timeout on a busy machine can do the same to a real job now and then.
+  fixes:
+    - text: Run the check a few more times with --only, also on an idle machine, and report it to PyTorch if it recurs.
+
 - id: worker-killed
   title: A process was killed from outside
   explanation: SIGKILL leaves no traceback. The usual sender is the kernel, when memory runs out.
   signatures:
     - 'failed \(exitcode: -9\)'
     - (killed by|terminated with signal) SIGKILL
+    - 'exitcode *: -9 \(pid'
+    - exits with return code = -9\b
+    - Signal 9 \(SIGKILL\) received
+    - 'died with <Signals\.SIGKILL'
+    - 'is killed by signal: Killed'
+    - Detected \d+ oom[-_]kill event
+    - Child process with PID \d+ terminated with code -9
+    - 'task \d+: (Killed|Out Of Memory)'
   fixes:
     - text: Look for an out-of-memory kill in `dmesg` or the cgroup's memory.events, and give the job more memory.
 
@@ -457,5 +515,26 @@
     - (killed by|terminated with signal) SIG(SEGV|ABRT|BUS|ILL|FPE)
     - 'Fatal Python error: (Segmentation fault|Aborted|Bus error|Illegal instruction|Floating.point exception)'
     - crashed with status 0xC0
+    - 'exitcode *: (-(4|6|7|8|11)|32212\d{5}) \(pid'
+    - 'failed \(exitcode: 32212\d{5}\)'
+    - Signal \d+ \(SIG(SEGV|ABRT|BUS|ILL|FPE)\) received
+    - exits with return code = -(4|6|7|8|11)\b
+    - 'Windows fatal exception: access violation'
+    - Segmentation fault +\(core dumped\)
+    - 'task \d+: Segmentation fault'
+    - terminate called after throwing an instance
+  maybe:
+    - {cause: collective-shape-mismatch, when: ['gloo::EnforceNotMet']}
   fixes:
-    - text: Try the newest torch in a new environment, and report the stack to PyTorch if it still crashes.
+    - text: If no stack is shown, rerun under `diagdist run`, which records it.
+      checks: [log.*]
+    - text: Try the newest release of the library that crashed, in a new environment, and report the stack if it still does.
+
+- id: python312-c10d-segfault
+  title: The launcher of torch 2.2 crashes on Python 3.12
+  explanation: Its store bindings make Python objects without holding the GIL, in c10d rendezvous.
+  refines: worker-crashed
+  when: ['python3\.12/site-packages/torch/distributed/elastic/rendezvous/c10d_rendezvous_backend']
+  fixes:
+    - text: Use Python 3.11, a newer torch, or static rendezvous.
+  link: https://github.com/pytorch/pytorch/issues/125990

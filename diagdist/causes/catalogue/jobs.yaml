@@ -1,0 +1,250 @@
+# Mistakes in a job's own code or command line.
+
+- id: env-rank-missing
+  title: The script expects a launcher, and was started without one
+  explanation: env:// reads RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, which torchrun sets.
+  signatures:
+    - environment variable \w+ expected, but not set
+    - "KeyError: '(RANK|LOCAL_RANK|WORLD_SIZE)'"
+  fixes:
+    - text: Start it with `torchrun --nproc-per-node N SCRIPT`. Setting the variables by hand usually turns the error into a hang.
+
+- id: local-rank-arg-mismatch
+  title: The script does not accept the --local-rank that the launcher adds
+  explanation: torch.distributed.launch passes --local_rank before torch 2.0, and --local-rank since.
+  signatures:
+    - 'unrecognized arguments: .{0,300}--local[-_]rank'
+    - are not used by the HfArgumentParser.{0,10}--local[-_]rank
+  fixes:
+    - text: Use torchrun and read os.environ["LOCAL_RANK"], or declare both spellings of the option.
+
+- id: process-group-not-initialized
+  title: Code that needs a process group ran without one
+  explanation: Usually SyncBatchNorm, a DistributedSampler or get_rank() in a one-process job, or after the group was destroyed.
+  signatures:
+    - Default process group (has not been|is not) initialized
+  fixes:
+    - text: Call init_process_group first, or guard the code with torch.distributed.is_initialized().
+
+- id: test-leaked-process-group
+  title: A process group already exists
+  explanation: Earlier code, often another test, made the default group and left it alive.
+  signatures:
+    - trying to initialize the default process group twice
+  fixes:
+    - text: Call destroy_process_group() where the first group was made, or give each test new processes with @pytest.mark.distributed.
+
+- id: test-sys-exit-skip
+  title: A test skips by exiting
+  explanation: torch's test helpers signal a skip with an exit code. Outside their own harness it ends the run, fails, or hides that nothing was tested.
+  signatures:
+    - 'SystemExit: (7[2-9]|8[0-8])\b'
+    - ' not available, skipping tests'
+  fixes:
+    - text: Skip before any rank starts, with pytest.skip or @pytest.mark.requires_gpus.
+
+- id: spawn-no-main-guard
+  title: The script starts processes while it is being imported
+  explanation: A spawned child imports the main script again, and so tries to start children of its own.
+  signatures:
+    - An attempt has been made to start a new process before
+    - current process has finished its bootstrapping phase
+  fixes:
+    - text: Put the launch under `if __name__ == "__main__":`. freeze_support() is not needed.
+
+- id: spawn-unpicklable
+  title: What is handed to a new process cannot be pickled
+  explanation: A spawned child must be able to import its function and arguments. Lambdas, local classes and notebook definitions cannot be imported.
+  signatures:
+    - Can't pickle (local object|<function|<class)
+    - Can't get local object
+    - Can't get attribute '\w+' on <module '__(mp_)?main__'
+  fixes:
+    - text: Define it at the top level of an importable module, or launch a script with torchrun.
+
+- id: cuda-reinit-in-fork
+  title: The accelerator was used before the workers started
+  explanation: A forked child cannot use its parent's CUDA context. An import or an availability check is enough to create one.
+  signatures:
+    - Cannot re-initialize CUDA in forked subprocess
+    - Do not use the XLA device before calling xmp
+  fixes:
+    - text: Touch the device only in the workers, or use the spawn start method (in vLLM, VLLM_WORKER_MULTIPROC_METHOD=spawn).
+
+- id: ddp-unused-parameters
+  title: Some parameters got no gradient under DDP
+  explanation: The previous step's reduction is still waiting for them, so the error comes one step late.
+  signatures:
+    - Expected to have finished reduction in the prior iteration
+    - which did not receive grad for rank
+    - has parameters that were not used in producing the loss
+  fixes:
+    - text: Freeze or remove them, or pass find_unused_parameters=True. TORCH_DISTRIBUTED_DEBUG=DETAIL prints their names.
+
+- id: ddp-marked-ready-twice
+  title: DDP saw a parameter's gradient twice in one step
+  explanation: Re-entrant activation checkpointing, or a parameter used outside forward(), fires its hook again.
+  signatures:
+    - Expected to mark a variable ready only once
+    - has been marked as ready twice
+  fixes:
+    - text: Checkpoint with use_reentrant=False, or give DDP static_graph=True.
+
+- id: ddp-model-mismatch
+  title: The ranks built different models
+  explanation: DDP needs the same parameters, shapes and strides on every rank.
+  signatures:
+    - appears not to match (sizes|strides) of the same param
+    - DDP expects same model across all ranks, but Rank \d+ has [1-9]\d* params, while rank \d+ has inconsistent [1-9]\d{0,5} params
+  fixes:
+    - text: Build the model from the same settings, vocabulary and seed on every rank.
+
+- id: collective-shape-mismatch
+  title: The ranks passed different sizes to one collective
+  explanation: Gloo aborts. NCCL often just hangs.
+  signatures:
+    - op\.preamble\.length <= op\.nbytes
+    - Received data size doesn't match expected size
+    - 'message truncated : receiving \d+ bytes'
+    - 'Detected mismatch between collectives on ranks.{0,1500}differ in the following aspects:\s*Tensor '
+    - 'Detected mismatch between collectives on ranks.{0,200}?OpType=(\w+), TensorShape.{0,800}?OpType=\1\b(?!.{0,800}Sequence number)'
+  fixes:
+    - text: Exchange the sizes and pad, or use all_gather_object. TORCH_DISTRIBUTED_DEBUG=DETAIL names the shapes.
+
+- id: rank-conditional-collective
+  title: The ranks are in different collectives
+  explanation: Only some ranks made a call that hides a collective, such as saving a sharded checkpoint or syncing a metric.
+  signatures:
+    - Detected mismatch between collectives on ranks
+  check: Rerun with TORCH_DISTRIBUTED_DEBUG=DETAIL, or under `diagdist run`.
+  fixes:
+    - text: Make the call on every rank, outside any test of the rank.
+
+- id: slow-rank-timeout
+  title: One rank was busy for longer than the timeout
+  explanation: It preprocesses, downloads or evaluates while the others wait. The ranks that complain are not at fault.
+  check: Rerun under `diagdist run`, which shows where the late rank is.
+  fixes:
+    - text: Do that work before the job, or raise the timeout of init_process_group.
+
+- id: uneven-inputs
+  title: The ranks have different numbers of batches
+  explanation: Those with more wait in backward() for ranks that have left the loop.
+  check: Count the batches on each rank.
+  fixes:
+    - text: Give every rank the same number of batches, or train inside `with model.join():`.
+
+- id: gloo-op-unsupported
+  title: This gloo lacks an operation that the code uses
+  explanation: The code was probably written for NCCL. What gloo supports grows with each torch release.
+  signatures:
+    - ProcessGroupGloo does not support
+    - Backend gloo does not support
+    - not supported for the selected backend gloo
+    - Cannot use ReduceOp\.\w+ with Gloo
+    - no support for \w+ in Gloo process group
+  fixes:
+    - text: Upgrade torch, or build the operation from all_reduce. `diagdist doctor --only collectives.support` lists what works.
+
+- id: cpu-tensor-on-nccl
+  title: A CPU tensor was passed to a group that has only NCCL
+  explanation: Typically a metric or a length.
+  signatures:
+    - No backend type associated with device type cpu
+    - Tensors must be CUDA and dense
+  fixes:
+    - text: Move it to the GPU, or use the backend "cpu:gloo,cuda:nccl".
+
+- id: mps-collectives-unsupported
+  title: Collectives do not work on MPS tensors
+  explanation: PYTORCH_ENABLE_MPS_FALLBACK=1, which the error suggests, can make them return wrong values instead.
+  signatures:
+    - c10d::\w+' is not currently (implemented for|supported on) the MPS
+    - No backend type associated with device type mps
+    - 'ProcessGroupGloo::\w+: unsupported device type mps'
+  in_warnings: true
+  fixes:
+    - text: Move tensors to the CPU for each collective, or train on the CPU.
+  link: https://github.com/pytorch/pytorch/issues/173808
+
+- id: slurm-task-count-mismatch
+  title: Slurm and the framework disagree about who starts the ranks
+  explanation: Lightning wants one srun task for each GPU, and torchrun one for each node.
+  signatures:
+    - the number of (tasks per node|nodes) configured in SLURM
+    - in your SLURM bash script, but this variable is not supported
+  check: Run `srun diagdist doctor --cluster` in the same allocation.
+  fixes:
+    - text: Set --nodes and --ntasks-per-node to what the framework expects, and start it with srun.
+
+- id: slurm-gpu-isolation
+  title: Slurm shows each task only its own GPU
+  explanation: With --gpus-per-task or GPU binding every task's GPU is number 0, so set_device(LOCAL_RANK) and NCCL's peer access fail.
+  check: Run `srun diagdist doctor --only gpu.count` in the same allocation.
+  fixes:
+    - text: Ask for GPUs with --gpus-per-node, or add --gpu-bind=none.
+
+- id: sighup-nohup
+  title: The terminal closed, and torchrun obeyed its SIGHUP
+  explanation: torchrun installs a handler for SIGHUP, which undoes nohup.
+  signatures:
+    - Received (1|Signals\.SIGHUP) death signal
+    - closing signal SIGHUP
+    - 'got signal: (1|Signals\.SIGHUP)\b'
+  in_warnings: true
+  fixes:
+    - text: Start the job in tmux or screen, or with `setsid`.
+
+- id: ci-port-race
+  title: Tests compete for a port
+  explanation: Parallel tests share a fixed port, or lose one between finding it free and binding it.
+  check: See whether the test passes when it runs alone.
+  fixes:
+    - text: Meet through a new file:// store, as @pytest.mark.distributed does, or let the store bind port 0.
+
+- id: ci-macos-hostname
+  title: On a hosted Mac, the .local name resolves slowly or not at all
+  explanation: Gloo looks it up while it sets up, and tests run into their time limit.
+  check: Run `diagdist doctor --only host.hostname` on the runner.
+  fixes:
+    - text: GLOO_SOCKET_IFNAME=lo0 (for jobs on one machine)
+      variables: {GLOO_SOCKET_IFNAME: lo0}
+
+- id: filestore-stale-file
+  title: The file of a file:// store is left over from an earlier run
+  explanation: It still holds that run's keys.
+  check: See whether the file exists before the job starts.
+  fixes:
+    - text: Use a new path for every group.
+
+- id: worker-exception
+  title: The program raised an exception
+  explanation: What the other ranks and the launcher printed after it is a consequence.
+  maybe:
+    - {cause: torchrun-wrong-interpreter, when: [No module named, 'of binary: ']}
+  fixes:
+    - text: Fix the error at the innermost frame shown.
+
+- id: worker-exited
+  title: A rank exited without an exception
+  explanation: It called sys.exit or os._exit, or something that Python cannot see ended it.
+  fixes:
+    - text: Read that rank's last output, and look for an exit in the code that it was running.
+
+- id: collective-stalled
+  title: The job hangs with every rank in the same kind of collective
+  explanation: They have passed different sizes or groups, the network or GPU link has stalled, or they wait for another node.
+  fixes:
+    - text: Rerun with TORCH_DISTRIBUTED_DEBUG=DETAIL, which compares the calls, and run `diagdist doctor` with the job's flags.
+
+- id: rendezvous-stalled
+  title: The job hangs while its ranks look for each other
+  explanation: A rank or node never started, the world size is too large, or the master's address or port cannot be reached.
+  fixes:
+    - text: Put `diagdist doctor` in the place of torchrun, with the same flags, on every node.
+
+- id: rank-stalled
+  title: The job hangs, because a rank does not reach the collective
+  explanation: The other ranks wait for it, and it is not computing.
+  fixes:
+    - text: Look at the odd rank's stack. It is sleeping, deadlocked, waiting for input or data, or has skipped the call.

@@ -1,0 +1,78 @@
+# Lines that get the blame, and are not the cause.
+
+- id: job-stopped
+  title: The job was stopped from outside
+  explanation: A person, a scheduler or a time limit sent it a signal. If it was hanging, the reason is not in this log.
+  role: last-resort
+  signatures:
+    - Received (2|15|Signals\.SIG(INT|TERM)) death signal
+    - 'got signal: (2|15)\b'
+    - \*\*\* (JOB|STEP) \S+ ON \S+ CANCELLED AT
+    - \bKeyboardInterrupt\s*$
+  in_warnings: true
+  maybe:
+    - {cause: pool-swallows-exception, when: [KeyboardInterrupt, 'futures.process\.py']}
+  fixes:
+    - text: Check the scheduler's record of the job. To see why a job hangs, rerun it under `diagdist run`.
+
+- id: noise-child-failed-wrapper
+  title: The launcher says that a worker failed, and the worker's own error is not here
+  explanation: Its "Root Cause" is only the first exit that it saw, which can be a victim's.
+  role: follows
+  signatures:
+    - ChildFailedError(:|\s*$)
+    - 'To enable traceback see: '
+    - 'failed \(exitcode: -?\d+\)'
+    - Root Cause \(first observed failure\)
+    - 'ProcessExitedException: '
+    - 'ProcessRaisedException:'
+    - exits with return code = -?[1-9]
+    - 'CalledProcessError: Command .{0,2000}(torchrun|distributed\.(run|launch)|--local.rank|accelerate)'
+    - 'task \d+: Exited with exit code'
+  fixes:
+    - text: Look above the launcher's summary for the worker's traceback.
+    - text: If there is none, rerun under `diagdist run`, or pass torchrun `--log-dir DIR --tee 3` and explain that folder.
+
+- id: noise-redirects-note
+  title: The note about redirects
+  explanation: torch prints it on Windows and macOS whenever its launcher is imported.
+  role: noise
+  signatures:
+    - Redirects are currently not supported in Windows or MacOs
+
+- id: noise-windows-10049
+  title: One connection attempt failed with error 10049
+  explanation: Windows tries IPv6 before IPv4. The name shown is only a reverse look-up. If it repeats without end, rank 0 is missing.
+  role: noise
+  signatures:
+    - 'system error: 100(49|51)\b'
+
+- id: noise-ipv6-errno-97
+  title: IPv6 is turned off
+  explanation: torch tries it first, and then uses IPv4.
+  role: noise
+  signatures:
+    - 'socket cannot be initialized.{0,200}errno: 97\b'
+    - 'cannot be retrieved \(gai error: -9\b'
+
+- id: noise-reverse-lookup
+  title: A peer's address has no name
+  explanation: torch wanted the name only for its own logs.
+  role: noise
+  signatures:
+    - The hostname of the client socket cannot be retrieved
+
+- id: noise-destroy-warning
+  title: destroy_process_group() was not called
+  explanation: It is printed at any exit without that call, crashes included.
+  role: noise
+  signatures:
+    - process group has NOT been destroyed before
+    - destroy_process_group\(\) was not called before
+
+- id: noise-omp-threads
+  title: torchrun set OMP_NUM_THREADS to 1
+  explanation: It does so whenever it starts several workers.
+  role: noise
+  signatures:
+    - Setting OMP_NUM_THREADS environment variable for each process

@@ -1,0 +1,70 @@
+"""Run your own job, and name the rank that fails first or holds the others up."""
+
+import argparse
+import os
+import shutil
+
+from diagdist.cli.arguments import add_no_redact, add_out, seconds
+from diagdist.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--hang-after",
+        metavar="S",
+        type=seconds,
+        default=300.0,
+        help="report a wait this long, if nothing computes (default: 300)",
+    )
+    add("--kill-on-hang", action="store_true", help="then end the job, and exit with 124")
+    add(
+        "--fix",
+        metavar="CAUSE",
+        type=str.lower,
+        action="append",
+        default=[],
+        help="apply this cause's fix; may be repeated",
+    )
+    add_out(parser)
+    add_no_redact(parser)
+    add("command", metavar="-- COMMAND", nargs=argparse.REMAINDER)
+    parser.epilog = "The exit code is the job's own."
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from diagdist.cli import output
+    from diagdist.fixes import applying
+    from diagdist.report.model import Report
+    from diagdist.watch import job
+
+    command = arguments.command[arguments.command[:1] == ["--"] :]
+    if not command:
+        raise UsageError("give the job's command, as in `diagdist run -- torchrun train.py`")
+    variables = dict(os.environ)
+    for cause in arguments.fix:
+        variables = applying.with_fix(variables, applying.for_cause(cause))
+    output.prepare(arguments.out)
+
+    def show(report: Report) -> None:
+        if report.exit_code():
+            output.show_beside_job(report)
+        try:
+            output.save(report, arguments)
+        except UsageError as error:
+            output.note(f"diagdist: {error}")
+
+    if os.name == "nt":  # CreateProcess would look beside our own python.exe before PATH
+        command = [shutil.which(command[0]) or command[0], *command[1:]]
+    settings = job.Settings(
+        command,
+        variables,
+        arguments.hang_after,
+        arguments.kill_on_hang,
+        show,
+        lambda text: output.note(f"diagdist: {text}"),
+    )
+    try:
+        return job.run(settings)
+    except OSError as error:
+        raise UsageError(f"{command[0]}: cannot be run: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Watching the user's own job: `diagdist run` and `diagdist explain --pid`."""

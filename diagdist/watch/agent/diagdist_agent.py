@@ -1,0 +1,286 @@
+"""Records, from inside a watched process, its exceptions, its children's exits and its stacks.
+
+For Python 3.8+ with only the standard library. It wraps nothing in torch, and sleeps until torch is imported.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+TYPE_CHECKING = False  # importing typing would slow every process's start
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any, Callable
+
+SAMPLE_SECONDS = 0.5
+MAX_FRAMES, MAX_HELD = 60, 100
+STACK_SIGNAL = 61  # a real-time signal on Linux, which nothing else uses
+_TORCH = f"{os.sep}torch{os.sep}"
+_folder = os.environ.get("DIAGDIST_JOB", "")
+_facts: dict[str, Any] = {"is_awake": False, "is_fork": False, "held": 0, "calls": {}}
+
+
+def install() -> None:
+    if not _folder:
+        return
+    sys.meta_path.insert(0, _WakeOnTorch())
+    if sys.platform != "win32":
+        # Before subprocess is imported, since it keeps its own reference.
+        _after(
+            os,
+            "waitpid",
+            lambda result, *_: _note(child=result[0], status=result[1]) if all(result) else None,
+        )
+        os.register_at_fork(after_in_child=_quietly(_after_fork))
+
+
+class _WakeOnTorch:
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "torch" and not _facts["is_awake"]:
+            _facts["is_awake"] = True
+            _quietly(_watch_exceptions)()
+            _quietly(_begin)()
+
+
+def _quietly(function: Callable[..., object]) -> Callable[..., None]:
+    def call(*arguments: object) -> None:
+        try:  # noqa: SIM105
+            function(*arguments)
+        except Exception:
+            pass
+
+    return call
+
+
+def _after(owner: object, name: str, observe: Callable[..., object]) -> None:
+    original, observe = getattr(owner, name), _quietly(observe)
+
+    def wrapper(*arguments: object, **options: object) -> object:
+        result = original(*arguments, **options)
+        observe(result, *arguments)
+        return result
+
+    setattr(owner, name, wrapper)
+
+
+def _note(**event: object) -> None:
+    import json
+
+    with open(os.path.join(_folder, f"{os.getpid()}.notes"), "a", encoding="ascii") as file:
+        file.write(json.dumps({"time": time.time(), **event}) + "\n")
+
+
+def _raised(error: BaseException | None, how: str, key: int = 0) -> None:
+    import traceback
+
+    if isinstance(error, SystemExit) and how == "child":
+        error = error.__context__  # torch.multiprocessing turns an exception into an exit
+    _facts["held"] += how == "held"
+    if (
+        error is not None
+        and not isinstance(error, SystemExit)
+        and (how != "held" or _facts["held"] <= MAX_HELD)
+    ):
+        stack = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+        text = f"{type(error).__name__}: {str(error).strip()}".rstrip(": ")
+        _note(error=text[:5000], stack=stack[-30000:], how=how, key=key, **_identity())
+
+
+def _watch_exceptions() -> None:
+    import atexit
+    import concurrent.futures.process
+    import multiprocessing.pool
+    import threading
+
+    _after(sys, "excepthook", lambda _, kind, error, trace: _raised(error, "uncaught"))
+    _after(threading, "excepthook", lambda _, failure: _raised(failure.exc_value, "held"))
+    # sys.last_value is set even if the program has put in an excepthook of its own.
+    atexit.register(_quietly(lambda: _end(getattr(sys, "last_value", None), "uncaught")))
+    for carrier in (
+        concurrent.futures.process._ExceptionWithTraceback,
+        vars(multiprocessing.pool)["ExceptionWithTraceback"],
+    ):
+        _after(carrier, "__init__", lambda _, self, error, trace: _raised(error, "held"))
+    future: Any = concurrent.futures.Future
+    _after(
+        future,
+        "set_exception",
+        lambda _, self, error: _raised(error if error.__traceback__ else None, "held", id(self)),
+    )
+    result = future.result
+
+    def watched_result(self: Any, timeout: float | None = None) -> object:
+        try:
+            return result(self, timeout)
+        finally:
+            if getattr(self, "_exception", None) and _facts["held"] <= MAX_HELD:
+                _quietly(lambda: _note(collected=id(self)))()
+
+    future.result = watched_result
+    process: Any = multiprocessing.process.BaseProcess
+    bootstrap = process._bootstrap
+
+    def watched_bootstrap(self: Any, *arguments: object, **options: object) -> object:
+        _quietly(_watch_run)(self)
+        return bootstrap(self, *arguments, **options)
+
+    process._bootstrap = watched_bootstrap
+    _watch_late_child()
+
+
+def _watch_late_child() -> None:
+    """A child may import torch only once its run() has begun. Its exception is then seen as it is printed."""
+    import multiprocessing.util
+
+    if multiprocessing.parent_process():
+        _after(multiprocessing.util, "_flush_std_streams", lambda *_: _note(ended=True))
+        import traceback
+
+        _after(
+            traceback,
+            "print_exc",
+            lambda *_: (
+                sys._getframe(3).f_code.co_name == "_bootstrap" and _raised(sys.exc_info()[1], "child")
+            ),
+        )
+
+
+def _watch_run(process: Any) -> None:
+    run = process.run
+
+    def watched_run() -> None:
+        try:
+            run()
+        except BaseException as error:
+            _quietly(_end)(error, "child")
+            raise
+        _quietly(_end)(None, "child")
+
+    process.run = watched_run
+
+
+def _end(error: BaseException | None, how: str) -> None:
+    _raised(error, how)
+    _note(ended=True, **_identity())
+
+
+def _after_fork() -> None:
+    if _facts["is_awake"]:
+        # A data loader's worker inherits a rank's variables and group, and is no rank.
+        _facts.update(
+            is_fork=True, inherited=id(_group()), inherited_rank=os.environ.get("RANK"), rank=None, held=0
+        )
+        _begin()
+
+
+def _begin() -> None:
+    import _thread
+    import faulthandler
+
+    _note(began=True, **_identity())
+    stack = os.open(os.path.join(_folder, f"{os.getpid()}.stack"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    if sys.platform == "linux":
+        faulthandler.register(STACK_SIGNAL, stack)
+    if not faulthandler.is_enabled() or _facts["is_fork"]:
+        faulthandler.enable(stack)
+    _thread.start_new_thread(_sample_forever, ())
+
+
+def _c10d() -> Any:
+    return sys.modules.get("torch.distributed.distributed_c10d")
+
+
+def _group() -> Any:
+    return getattr(getattr(_c10d(), "GroupMember", None), "WORLD", None)
+
+
+def _identity() -> dict[str, object]:
+    group = _group()
+    if group is not None and id(group) != _facts.get("inherited"):
+        _facts.update(rank=group.rank(), world_size=group.size(), backend=str(_c10d().get_backend()))
+    claimed = os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or ""
+    is_own = claimed.isdecimal() and not (
+        _facts["is_fork"] and os.environ.get("RANK") == _facts["inherited_rank"]
+    )
+    return {
+        "rank": _facts.get("rank"),
+        "claimed_rank": int(claimed) if is_own else None,
+        "world_size": _facts.get("world_size"),
+        "backend": _facts.get("backend"),
+        "parent": os.getppid(),
+        "python": sys.version.split()[0],
+        "torch": getattr(sys.modules.get("torch.version"), "__version__", None),
+    }
+
+
+def _sample_forever() -> None:
+    import json
+    import threading
+
+    path, main = os.path.join(_folder, f"{os.getpid()}.state"), threading.main_thread().ident or 0
+
+    def sample() -> None:
+        frames = sys._current_frames()
+        del frames[threading.get_ident()]
+        threads = [
+            _describe(ident, frames.pop(ident))
+            for ident in sorted(frames, key=lambda ident: ident != main)[:20]
+        ]
+        is_still = bool(threads) and threads[0]["frames"][:1] == _facts.get("innermost")
+        _facts["innermost"] = threads[0]["frames"][:1]
+        state = {
+            "threads": threads,
+            "main_seconds": _thread_seconds(main),
+            "collectives": _collectives_issued() if is_still else None,
+        }
+        with open(path + "~", "w", encoding="ascii") as file:
+            json.dump({**state, **_identity(), "time": time.time()}, file)
+        os.replace(path + "~", path)
+
+    while True:
+        time.sleep(SAMPLE_SECONDS)
+        _quietly(sample)()
+
+
+def _describe(ident: int, frame: FrameType | None) -> dict[str, Any]:
+    """The stack, and a number that changes with each new call into torch."""
+    frames: list[list[object]] = []
+    entry, has_left_torch = None, False
+    while frame is not None and len(frames) < MAX_FRAMES:
+        file = frame.f_code.co_filename
+        frames.append([file, frame.f_lineno or 0, frame.f_code.co_name])
+        has_left_torch = has_left_torch or (entry is not None and _TORCH not in file)
+        if _TORCH in file and not has_left_torch:
+            entry = frame
+            if (
+                frame.f_code.co_name == "init_process_group"
+                and isinstance(rank := frame.f_locals.get("rank"), int)
+                and rank >= 0
+            ):
+                _facts["rank"] = rank
+        frame = frame.f_back
+    # A mark on the frame itself tells one long call from many short ones, and keeps no tensor alive.
+    if entry is not None and entry.f_trace_lines:
+        entry.f_trace_lines = False
+        _facts["calls"][ident] = _facts["calls"].get(ident, 0) + 1
+    return {"frames": frames, "call": _facts["calls"].get(ident, 0)}
+
+
+def _thread_seconds(ident: int) -> float | None:
+    if sys.platform == "linux":
+        return time.clock_gettime(time.pthread_getcpuclockid(ident))
+    else:
+        return None
+
+
+def _collectives_issued() -> int | None:
+    try:
+        world = getattr(_c10d(), "_world", None)
+        return sum(
+            group._get_sequence_number_for_group()
+            for group in list(world.pg_map if world else _c10d()._pg_map)
+        )
+    except Exception:
+        return None

@@ -1,0 +1,91 @@
+"""Decide when a job is hung: a rank has waited in one call, and nothing else has computed, for long enough."""
+
+import contextlib
+import sys
+from collections.abc import Hashable, Sequence
+
+import psutil
+
+from diagdist.watch import stacks
+from diagdist.watch.agent.diagdist_agent import STACK_SIGNAL
+from diagdist.watch.members import Member, Members
+from diagdist.watch.stacks import Wait
+
+BUSY_SHARE = 0.05  # of one core; a heartbeat takes far less
+WINDOW_SECONDS = 2
+SILENT_SECONDS = 3
+ASK_AGAIN_SECONDS = 30
+
+
+class Hangs:
+    def __init__(self, members: Members) -> None:
+        self._members = members
+        self.waits: dict[int, Wait] = {}
+        self.quiet_seconds = 0.0  # since anything computed, or any wait began or ended
+        self._identities: dict[int, Hashable] = {}
+        self._used: dict[int, float] = {}
+        self._main_seconds: dict[int, float] = {}
+        self._asked: dict[int, float] = {}
+        self._window_began = 0.0
+
+    def observe(self, processes: Sequence[psutil.Process], now: float) -> None:
+        if (window := now - self._window_began) < WINDOW_SECONDS:
+            return
+        self._window_began, used = now, {}
+        for process in processes:
+            with contextlib.suppress(psutil.Error, OSError):
+                used[process.pid] = sum(process.cpu_times()[:4])  # short-lived children's time too
+                if (member := self._members.get(process.pid)) and member.facts.get("began"):
+                    self._wake_if_silent(member, process, now)
+        busy = {
+            pid for pid, seconds in used.items() if seconds - self._used.get(pid, 0) > BUSY_SHARE * window
+        }
+        identities: dict[int, Hashable] = {}
+        self.waits = {}
+        for pid in used.keys() & self._members.keys():
+            if found := self._wait_of(self._members[pid], pid in busy, window):
+                self.waits[pid], identities[pid] = found
+        launchers = {pid for pid in busy if pid in self._members and self._members[pid].is_launcher}
+        is_quiet = identities == self._identities and not busy - self.waits.keys() - launchers
+        # A long window means that we were suspended, and probably the job with us.
+        self.quiet_seconds = self.quiet_seconds + min(window, 2 * WINDOW_SECONDS) if is_quiet else 0
+        self._used, self._identities = used, identities
+
+    def _wake_if_silent(self, member: Member, process: psutil.Process, now: float) -> None:
+        """Native code that keeps the GIL also stops the agent's sampling."""
+        member.facts["is_silent"] = (
+            now - member.facts.get("sampled_at", member.facts["began_at"]) > SILENT_SECONDS
+        )
+        is_due = now - self._asked.get(member.pid, 0) > ASK_AGAIN_SECONDS
+        if (
+            member.facts["is_silent"]
+            and is_due
+            and sys.platform == "linux"
+            and _handles_stack_signal(member.pid)
+        ):
+            self._asked[member.pid] = now
+            process.send_signal(STACK_SIGNAL)
+
+    def _wait_of(self, member: Member, is_busy: bool, window: float) -> tuple[Wait, Hashable] | None:
+        ran = member.facts.get("main_seconds")
+        has_run = is_busy if ran is None else ran - self._main_seconds.get(member.pid, 0) > 20e-6
+        self._main_seconds[member.pid] = ran or 0
+        (_, call), *others = member.threads or [((), 0)]
+        issued = member.facts.get("collectives")
+        if wait := stacks.waiting_in(member.stack):
+            # With NCCL the host spins while it waits, and only the count of collectives shows progress.
+            may_spin = "nccl" in str(member.facts.get("backend")) and issued is not None
+            if wait.kind != "maybe" or (member.facts.get("world_size") and (may_spin or not has_run)):
+                return wait, (wait, call, None if wait.kind == "collective" else issued)
+        for stack, call in () if is_busy or member.is_launcher else others:
+            # The main thread may be waiting for a pool of threads.
+            if not has_run and (wait := stacks.waiting_in(stack)) and wait.kind == "collective":
+                return wait, (wait, call)
+        return None
+
+
+def _handles_stack_signal(pid: int) -> bool:
+    """After an exec it would not, and the signal would kill it."""
+    with open(f"/proc/{pid}/status") as status:
+        caught = next(line for line in status if line.startswith("SigCgt:"))
+    return bool(int(caught.split()[1], 16) >> (STACK_SIGNAL - 1) & 1)

@@ -1,0 +1,207 @@
+"""The pytest plugin, through pytester."""
+
+import sys
+import textwrap
+
+import pytest
+from harness import NO_LIBUV, execute, posix_only, sabotaged_python
+
+pytest_plugins = ["pytester"]
+IMPORTS = "import os, sys, time, unittest\nimport pytest, torch, torch.distributed as dist\n"
+
+
+def outcomes(pytester, source, *arguments):
+    pytester.makepyfile(test_it=IMPORTS + textwrap.dedent(source))
+    result = pytester.runpytest_subprocess("-v", "-rs", *arguments)
+    words = [line.split() for line in result.outlines if line.startswith("test_it.py::")]
+    return result.stdout.str(), {
+        line[0].rpartition("::")[2].removeprefix("test_"): line[1] for line in words if len(line) > 1
+    }
+
+
+def test_a_distributed_test_is_an_ordinary_test(pytester):
+    pytester.makeconftest("def pytest_addoption(parser): parser.addoption('--mine')")
+    pytester.makepyfile(library="def f(rank):\n    if rank:\n        return 1\n    return 0\n")
+    source = """
+        import library
+        pytestmark = pytest.mark.distributed
+        STATE = []
+
+        @pytest.fixture
+        def mine(request, tmp_path):
+            assert dist.is_initialized()
+            return request.config.getoption("--mine")
+
+        @pytest.mark.distributed(world_size=[1, 3])
+        def test_sum(rank, world_size, mine, shared_tmp_path):
+            assert (STATE, mine, dist.get_world_size()) == ([], "x", world_size)
+            STATE.append(library.f(rank))
+            (shared_tmp_path / str(rank)).touch()
+            dist.barrier()
+            assert len(list(shared_tmp_path.iterdir())) == world_size
+
+        @pytest.mark.parametrize("value", [2])
+        def test_fails(rank, value):
+            print("printed by", rank)
+            assert [rank, value] == [0, 2]
+            dist.barrier()
+
+        @pytest.mark.xfail(raises=KeyError)
+        def test_xfail(rank):
+            {0: 0}[rank]
+            dist.barrier()
+
+        @pytest.mark.xfail(strict=True)
+        def test_xpass(): pass
+
+        def test_skip(rank):
+            if rank:
+                pytest.skip("not today")
+            dist.barrier()
+
+        class TestCase(unittest.TestCase):
+            world_size = 3
+            def test_method(self):
+                self.assertEqual(dist.get_world_size(), 3)
+    """
+    out, found = outcomes(pytester, source, "--mine=x", "--cov=library", "--junitxml=junit.xml")
+    assert found == {
+        "sum[1]": "PASSED",
+        "sum[3]": "PASSED",
+        "fails[2]": "FAILED",
+        "xfail": "XFAIL",
+        "xpass": "FAILED",
+        "skip": "SKIPPED",
+        "method": "PASSED",
+    }
+    assert all(
+        words in out
+        for words in ("rank 1 failed: assert [1, 2] == [0, 2]", "printed by 1", "not today", "100%\n---")
+    )
+    assert out.count("test session starts") == 1
+    assert 'tests="7"' in (pytester.path / "junit.xml").read_text()
+
+
+@posix_only
+def test_every_ranks_exit_counts_and_a_timeout_shows_the_stacks(pytester):
+    source = """
+        import atexit, ctypes
+        pytestmark = pytest.mark.distributed
+
+        def test_segfault(rank):
+            dist.barrier()
+            if rank:
+                ctypes.string_at(0)
+
+        def test_at_exit(rank):
+            if rank:
+                atexit.register(ctypes.string_at, 0)
+
+        @pytest.mark.parametrize("name", ["exit", "_exit"])
+        def test_leaves(rank, name):
+            if rank:
+                getattr(os if name == "_exit" else sys, name)(0)
+
+        @pytest.mark.distributed(timeout=4)
+        def test_hangs(rank):
+            time.sleep(9999) if rank else dist.barrier()
+
+        @pytest.mark.distributed(timeout=9999)
+        def test_peer_is_stopped(rank):
+            assert rank == 0
+            time.sleep(9999)
+
+        def test_next(): pass
+    """
+    out, found = outcomes(pytester, source)
+    assert [name for name, word in found.items() if word != "FAILED"] == ["next"]
+    assert (len(found), found["next"], out.count("\nrank 1 was killed by SIGSEGV")) == (7, "PASSED", 2)
+    timeout = out.partition("timed out after 4 s")[2].partition("____")[0]
+    assert (timeout.count("in test_hangs"), "in barrier" in timeout) == (2, True)
+
+
+NEEDS = """
+    torch.cuda.device_count = lambda: 2
+    dist.is_nccl_available = lambda: True
+    dist.is_ucc_available = lambda: False
+    open("imports", "a").write(".")
+
+    @pytest.fixture(autouse=True)
+    def never():
+        open("fixture", "w").close()
+
+    @pytest.mark.requires_gpus(3)
+    def test_plain(): pass
+
+    @pytest.mark.distributed(backend="ucc")
+    def test_backend(): pass
+
+    @pytest.mark.distributed(backend="nccl")
+    @pytest.mark.parametrize("world_size", [4])
+    def test_parameter(world_size): pass
+
+    class Base:
+        @pytest.mark.distributed(backend="nccl")
+        def test_inherited(self): pass
+
+    class TestLarge(Base):
+        world_size = 8
+"""
+
+
+@pytest.mark.parametrize(("flags", "word"), [([], "SKIPPED"), (["--diagdist-no-skips"], "FAILED")])
+def test_an_unmet_need_starts_no_rank_and_no_fixture(pytester, flags, word):
+    out, found = outcomes(pytester, NEEDS, *flags)
+    assert list(found.values()) == [word] * 4
+    assert all(
+        reason in out for reason in ("needs 3 GPUs", "ucc backend", "each of 4 ranks", "each of 8 ranks")
+    )
+    assert ((pytester.path / "imports").read_text(), (pytester.path / "fixture").exists()) == (".", False)
+
+
+@posix_only
+def test_under_xdist_without_libuv_tests_run_and_a_check_is_asked_once(pytester):
+    counted = (
+        NO_LIBUV
+        + f"    if sys.argv[1:2] == ['serve'] and 'pytest' not in sys.argv: open({str(pytester.path / 'doctors')!r}, 'a').write('.')"
+    )
+    python = sabotaged_python(pytester.mkdir("wheel"), counted)
+    source = """
+        @pytest.mark.distributed
+        @pytest.mark.parametrize("n", range(2))
+        def test_runs(n): dist.barrier()
+
+        @pytest.mark.requires_check("store.tcp")
+        @pytest.mark.parametrize("n", range(4))
+        def test_needs_tcp(n): pass
+    """
+    pytester.makepyfile(test_it=IMPORTS + textwrap.dedent(source))
+    run = execute(python, "-m", "pytest", "-n2", "-rs", "--basetemp=base", "test_it.py", cwd=pytester.path)
+    assert "2 passed, 4 skipped" in run.out
+    assert "libuv-not-built" in run.out
+    assert (pytester.path / "doctors").read_text() == "."
+
+
+def test_a_run_that_does_not_use_it_imports_neither_torch_nor_rich(pytester):
+    pytester.makepyfile(
+        "import sys\ndef test(): assert 'diagdist.testing.plugin' in sys.modules and not {'torch', 'rich', 'psutil'} & set(sys.modules)"
+    )
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_the_example_project_passes(request, tmp_path):
+    example = request.config.rootpath / "example"
+    run = execute(
+        sys.executable,
+        "-m",
+        "pytest",
+        "-k",
+        "gloo",
+        "-p",
+        "no:cacheprovider",
+        f"--basetemp={tmp_path}",
+        cwd=example,
+        leaves_files=True,
+    )
+    assert (run.code, "1 passed" in run.out) == (0, True), run.out
+    assert "2 cells" in execute(sys.executable, "-m", "diagdist", "matrix", "plan", cwd=example).out
