@@ -9,8 +9,8 @@ include:
   - {os: [ubuntu-24.04, windows-latest], python: "3.10", torch: "1.13.0"}
   - {os: windows-latest, python: "3.10", torch: ["1.13.1", "2.4.0", "2.8.0", "2.14.1"]}
 
-# Nothing is expected on macOS, where nothing has been measured.
 expect:
+  - {python: "3.12", torch: "2.3.1", cause: python312-c10d-segfault, reason: measured on Linux; not measured elsewhere}
   - {torch: "1.9.0", cause: tcp-init-agent-port, reason: measured}
   - {os: windows-*, torch: "1.13.0", cause: windows-signal-missing, reason: measured under Wine}
   - {os: windows-*, torch: "2.4.0", cause: windows-dll-missing, reason: measured under Wine}

@@ -44,6 +44,11 @@ def test_the_reproducer_of_1_9_0_fails_there_and_passes_on_2_13_0(tmp_path):
     assert execute(linux_python("2.13.0"), script, cwd=tmp_path).code == 0
 
 
+def test_the_launcher_of_2_3_1_crashes_on_python_3_12():
+    run = doctor("--only=launch.standalone", "--python", linux_python("2.3.1"))
+    assert causes(run, "fail") == {"python312-c10d-segfault"}
+
+
 def test_etcd_works_on_python_3_8():
     path = f"{programs('etcd', 'etcd=3.4.16')}:{os.environ['PATH']}"
     run = doctor("--full", "--python", linux_python("1.13.1"), variables={"PATH": path})

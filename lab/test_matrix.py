@@ -12,7 +12,8 @@ from diagdist.report import grid, loading
 CELLS = """
 include:
   - {os: ubuntu-24.04, python: 3.9, torch: 1.9.0, source: pypi}
-  - {os: ubuntu-24.04, python: 3.12, torch: [2.3.1, 2.4.1], source: conda}
+  - {os: ubuntu-24.04, python: 3.11, torch: 2.3.1, source: conda}
+  - {os: ubuntu-24.04, python: 3.12, torch: 2.4.1, source: conda}
   - {os: ubuntu-24.04, python: 3.11, torch: 2.13, source: pypi}
 expect: {torch: 1.9.0, cause: tcp-init-agent-port}
 """

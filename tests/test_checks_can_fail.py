@@ -158,7 +158,8 @@ def test_a_fault_in_one_check_is_an_error_and_not_a_crash():
 
 
 def test_a_failure_that_does_not_repeat_is_a_warning_and_blames_no_variable(tmp_path):
-    once = f"if not os.path.exists({str(tmp_path / 'seen')!r}): os.mkdir({str(tmp_path / 'seen')!r}); raise OSError('by chance')"
+    seen = str(tmp_path / "seen")
+    once = f"if not os.path.exists({seen!r}): os.mkdir({seen!r}); raise OSError('by chance')"
     run = doctor(
         "--python",
         sabotaged_python(tmp_path, once),

@@ -76,7 +76,12 @@ def test_a_distributed_test_is_an_ordinary_test(pytester):
     }
     assert all(
         words in out
-        for words in ("rank 1 failed: assert [1, 2] == [0, 2]", "printed by 1", "not today", "100%\n---")
+        for words in (
+            "rank 1 failed: AssertionError: assert [1, 2] == [0, 2]",
+            "printed by 1",
+            "not today",
+            "100%\n---",
+        )
     )
     assert out.count("test session starts") == 1
     assert 'tests="7"' in (pytester.path / "junit.xml").read_text()
@@ -161,9 +166,10 @@ def test_an_unmet_need_starts_no_rank_and_no_fixture(pytester, flags, word):
 
 @posix_only
 def test_under_xdist_without_libuv_tests_run_and_a_check_is_asked_once(pytester):
+    doctors = str(pytester.path / "doctors")
     counted = (
         NO_LIBUV
-        + f"    if sys.argv[1:2] == ['serve'] and 'pytest' not in sys.argv: open({str(pytester.path / 'doctors')!r}, 'a').write('.')"
+        + f"    if sys.argv[1:2] == ['serve'] and 'pytest' not in sys.argv: open({doctors!r}, 'a').write('.')"
     )
     python = sabotaged_python(pytester.mkdir("wheel"), counted)
     source = """
@@ -184,7 +190,8 @@ def test_under_xdist_without_libuv_tests_run_and_a_check_is_asked_once(pytester)
 
 def test_a_run_that_does_not_use_it_imports_neither_torch_nor_rich(pytester):
     pytester.makepyfile(
-        "import sys\ndef test(): assert 'diagdist.testing.plugin' in sys.modules and not {'torch', 'rich', 'psutil'} & set(sys.modules)"
+        "from sys import modules\n"
+        "def test(): assert 'diagdist.testing.plugin' in modules and not {'torch', 'rich', 'psutil'} & set(modules)"
     )
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -61,8 +62,14 @@ def match(*texts: str) -> str | None:
     for text in filter(None, texts):
         for entry in catalogue().values():
             if entry.role == "cause" and any(signature.search(text) for signature in entry.signatures):
-                return entry.cause.id
+                return refined(entry.cause.id, lambda pattern: any(map(pattern.search, texts)))
     return None
+
+
+def refined(cause: str, is_present: Callable[[re.Pattern[str]], bool]) -> str:
+    """The more specific cause that the rest of the evidence points to, if there is one."""
+    better = (e.cause.id for e in catalogue().values() if e.refines == cause and all(map(is_present, e.when)))
+    return next(better, cause)
 
 
 def _entry(item: dict[str, Any]) -> Entry:

@@ -83,11 +83,7 @@ def judge(events: Sequence[Event], family: str, seen: Collection[re.Pattern[str]
         return []
     root_event = min(_weighed(errors), key=lambda pair: pair[0])[1]
     root_event = _best_of_its_kind(root_event, errors)
-    cause = root_event.cause or "worker-exception"
-    cause = next(
-        (e.cause.id for e in causes.catalogue().values() if e.refines == cause and set(e.when) <= set(seen)),
-        cause,
-    )
+    cause = causes.refined(root_event.cause or "worker-exception", seen.__contains__)
     root = _result(replace(root_event, cause=cause), family, "fail")
     alike = [e for e in errors if _kind(e) == _kind(root_event)]
     results = [replace(root, details=_ranks(alike))]

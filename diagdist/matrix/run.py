@@ -38,9 +38,11 @@ async def run_cell(cell: Cell, plan: Plan, environments: Path, out: Path, say: c
     try:
         await environment.ensure_torch()
         say(f"Running the doctor on torch {environment.torch}")
+        # torch 1.9 has no torchrun, and one from outside the cell says nothing about the cell.
+        unwanted = ["install.torchrun"] if environment.torch.startswith("1.9.") else []
         options = Options(str(environment.python), full=True, gpus=cell.gpus, run_reproducers=True)
         report = await diagnose(
-            options, *selection.select([], [], full=True), NoProgress(), environment.variables
+            options, *selection.select([], unwanted, full=True), NoProgress(), environment.variables
         )
         if plan.install or plan.test:
             save(not_run(cell, "it was stopped before the tests finished", so_far=report))

@@ -20,7 +20,9 @@ STATIC = Launch((torchrun(_RANKS, *_STATIC),), fork_workers=True)
 REAL_STATIC = replace(STATIC, fork_workers=False)
 STANDALONE = Launch((torchrun(_RANKS, "--standalone"),), fork_workers=True)
 C10D = Launch((torchrun(_RANKS, *_C10D),), fork_workers=True)
-TWO_AGENTS = Launch(tuple(torchrun("--nnodes=2", f"--node_rank={node}", *_STATIC) for node in range(2)))
+TWO_AGENTS = Launch(
+    tuple(torchrun("--nnodes=2", "--nproc_per_node=1", f"--node_rank={node}", *_STATIC) for node in range(2))
+)
 SPAWN = Launch(driver=drivers.torch_spawn)
 
 _LAUNCHER = ("install.launcher", "collectives.gloo")

@@ -52,6 +52,7 @@ class Watch:
             await self._until(lambda: not self._running_ranks(), lambda: 5)
             survivors = self._running_ranks()
         self._journal.refresh()
+        output = self._output()
         if not ended or survivors:
             await self._ask_for_stacks()
         self._journal.read_stacks()
@@ -61,7 +62,7 @@ class Watch:
             self._world_size,
             tuple(self._journal.records),
             tuple(exit_codes.values()),
-            self._output(),
+            output,
             hung_after,
             tuple(survivors),
         )
@@ -123,7 +124,10 @@ class Watch:
                 with contextlib.suppress(psutil.Error):
                     process.send_signal(recorder.STACK_SIGNAL)
         files = [self._job.folder / f"{pid}.stack" for pid in running]
-        await self._until(lambda: all(file.stat().st_size for file in files), lambda: 3)
+        # The signal can make a call fail with EINTR, so the journal is not read again.
+        self._clock.reset()
+        while not all(file.stat().st_size for file in files) and self._clock.elapsed() < 3:
+            await asyncio.sleep(POLL_SECONDS)
         await asyncio.sleep(0.1)  # a stack is written in many pieces
 
     def _output(self) -> str:

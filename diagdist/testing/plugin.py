@@ -73,6 +73,16 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         item.add_marker(pytest.mark.skip(reason=reason))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if hasattr(item, "stands_in_for") and isinstance(
+        report.longrepr, tuple
+    ):  # a skip is the test's, not ours
+        report.longrepr = str(item.path), (item.reportinfo()[1] or 0) + 1, report.longrepr[2]
+    return report
+
+
 def _of_this_rank(name: str) -> str:
     if name not in os.environ or "DIAGDIST_TEST" not in os.environ:
         pytest.fail("this fixture needs @pytest.mark.distributed", pytrace=False)

@@ -1,6 +1,7 @@
 """Decide when a job is hung: a rank has waited in one call, and nothing else has computed, for long enough."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Hashable, Sequence
 
@@ -35,8 +36,8 @@ class Hangs:
         for process in processes:
             with contextlib.suppress(psutil.Error, OSError):
                 used[process.pid] = sum(process.cpu_times()[:4])  # short-lived children's time too
-                if (member := self._members.get(process.pid)) and member.facts.get("began"):
-                    self._wake_if_silent(member, process, now)
+                if (member := self._members.get(process.pid)) and "sampler" in member.facts:
+                    self._wake_if_silent(member, now)
         busy = {
             pid for pid, seconds in used.items() if seconds - self._used.get(pid, 0) > BUSY_SHARE * window
         }
@@ -51,7 +52,7 @@ class Hangs:
         self.quiet_seconds = self.quiet_seconds + min(window, 2 * WINDOW_SECONDS) if is_quiet else 0
         self._used, self._identities = used, identities
 
-    def _wake_if_silent(self, member: Member, process: psutil.Process, now: float) -> None:
+    def _wake_if_silent(self, member: Member, now: float) -> None:
         """Native code that keeps the GIL also stops the agent's sampling."""
         member.facts["is_silent"] = (
             now - member.facts.get("sampled_at", member.facts["began_at"]) > SILENT_SECONDS
@@ -64,7 +65,8 @@ class Hangs:
             and _handles_stack_signal(member.pid)
         ):
             self._asked[member.pid] = now
-            process.send_signal(STACK_SIGNAL)
+            # To the agent's own thread: in any other it could interrupt a system call, and fail the job.
+            os.kill(member.facts["sampler"], STACK_SIGNAL)
 
     def _wait_of(self, member: Member, is_busy: bool, window: float) -> tuple[Wait, Hashable] | None:
         ran = member.facts.get("main_seconds")

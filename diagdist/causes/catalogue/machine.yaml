@@ -531,10 +531,12 @@
     - text: Try the newest release of the library that crashed, in a new environment, and report the stack if it still does.
 
 - id: python312-c10d-segfault
-  title: The launcher of torch 2.2 crashes on Python 3.12
+  title: The launcher of torch 2.2 and 2.3 crashes on Python 3.12
   explanation: Its store bindings make Python objects without holding the GIL, in c10d rendezvous.
   refines: worker-crashed
   when: ['python3\.12/site-packages/torch/distributed/elastic/rendezvous/c10d_rendezvous_backend']
   fixes:
-    - text: Use Python 3.11, a newer torch, or static rendezvous.
+    - text: Use static rendezvous, `torchrun --master_addr=127.0.0.1 --master_port=PORT`.
+      instead: launch.static
+    - text: Use Python 3.11, or torch 2.4 or later.
   link: https://github.com/pytorch/pytorch/issues/125990

@@ -1,5 +1,6 @@
 """Forming a process group, by each init method and under each launcher, and using it."""
 
+import contextlib
 import os
 import time
 from typing import Any
@@ -93,7 +94,9 @@ def raise_on_one_rank(rank: int, world_size: int) -> None:
     dist.barrier()
     if rank == 1:
         raise RuntimeError(f"rank {rank} fails on purpose")
-    dist.barrier()
+    with contextlib.suppress(RuntimeError):
+        dist.barrier()
+    time.sleep(3600)  # NCCL would not notice that its peer has gone: the launcher must end this rank
 
 
 def raise_on_one_xla_device(rank: int, world_size: int) -> None:

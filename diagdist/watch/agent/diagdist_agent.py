@@ -142,7 +142,9 @@ def _watch_late_child() -> None:
             traceback,
             "print_exc",
             lambda *_: (
-                sys._getframe(3).f_code.co_name == "_bootstrap" and _raised(sys.exc_info()[1], "child")
+                _raised(sys.exc_info()[1], "child")
+                if sys._getframe(3).f_code.co_name == "_bootstrap"
+                else None
             ),
         )
 
@@ -220,6 +222,8 @@ def _sample_forever() -> None:
     import threading
 
     path, main = os.path.join(_folder, f"{os.getpid()}.state"), threading.main_thread().ident or 0
+
+    _quietly(lambda: _note(sampler=threading.get_native_id()))()
 
     def sample() -> None:
         frames = sys._current_frames()
