@@ -26,6 +26,7 @@ def test_every_flag_is_documented():
         action.option_strings[0]
         for command in commands
         for action in command._actions
+        if action.help != "==SUPPRESS=="
         if action.option_strings
     }
     assert not [flag for flag in flags - {"-h"} if flag not in manual]

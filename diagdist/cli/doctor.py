@@ -1,8 +1,16 @@
 """Run the real launcher, stores and collectives, and say what is broken."""
 
 import argparse
+import os
+import re
+from typing import TYPE_CHECKING
 
+from diagdist.cli import torchrun_flags
 from diagdist.cli.arguments import add_format, add_out, add_python, seconds, whole_number
+from diagdist.errors import UsageError
+
+if TYPE_CHECKING:
+    from diagdist.probes.check import Options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,24 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--only", metavar="GLOB", action="append", default=[], help="run only these checks; may be repeated")
     add("--skip", metavar="GLOB", action="append", default=[], help="leave these checks out; may be repeated")
     add("--list", action="store_true", help="list the checks instead of running them")
-    add(
-        "--nproc-per-node",
-        "--nproc_per_node",
-        metavar="N",
-        type=whole_number(1, 128),
-        help="ranks (default: 2)",
-    )
     add("--gpus", metavar="N", type=whole_number(0, 128), default=0, help="fail unless N GPUs work together")
-    add(
-        "--master-addr", "--master_addr", metavar="HOST", help="check that your job's master address resolves"
-    )
-    add(
-        "--master-port",
-        "--master_port",
-        metavar="P",
-        type=whole_number(1, 65535),
-        help="check that this port is free",
-    )
     add(
         "--timeout",
         metavar="S",
@@ -45,13 +36,67 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_format(parser)
     add_out(parser)
+    add("--cluster", action="store_true", help="take the node flags from Slurm, Kubeflow or torchrun")
+    add(
+        "--join-timeout",
+        metavar="S",
+        type=seconds,
+        default=45.0,
+        help="how long to wait for the other nodes (default: 45)",
+    )
+    torchrun_flags.add(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from diagdist import layout
     from diagdist.cli import output
-    from diagdist.doctor import diagnose, interpreter, selection
-    from diagdist.probes import CHECKS
+
+    flags = torchrun_flags.given(arguments)
+    if arguments.script:
+        if not (flags or arguments.standalone or arguments.cluster or arguments.script[0].endswith(".py")):
+            raise UsageError(f"unrecognized argument {arguments.script[0]!r}; to choose checks, use --only")
+        output.note(
+            f"diagdist: {arguments.script[0]} and what follows it are ignored; the doctor runs its own job"
+        )
+    if arguments.cluster:
+        flags = layout.from_launcher(os.environ) | flags
+        if flags.get("local_rank", "0") != "0":
+            return 0  # the node's first task speaks for it
+    if layout.node_counts(flags.get("nnodes", "1"))[1] > 1 and not arguments.list:
+        return _across_nodes(arguments, flags)
+    if flags.get("node_rank", "0").strip() != "0":
+        raise UsageError(f"--node-rank {flags['node_rank']} needs an --nnodes above it")
+    return _on_this_machine(arguments, flags)
+
+
+def _options(arguments: argparse.Namespace, flags: dict[str, str]) -> "Options":
+    from diagdist import layout
+    from diagdist.doctor import interpreter
     from diagdist.probes.check import Options
+    from diagdist.processes.interrupts import run_interruptibly
+
+    port = (
+        layout.whole_number("--master-port", flags["master_port"], 0, 65535)
+        if "master_port" in flags
+        else None
+    )
+    return Options(
+        nproc_per_node=layout.processes(flags.get("nproc_per_node")),
+        python=run_interruptibly(interpreter.resolve(arguments.python)),
+        full=arguments.full,
+        gpus=arguments.gpus,
+        timeout=arguments.timeout,
+        master_addr=layout.split_endpoint(flags.get("rdzv_endpoint", ""))[0] or flags.get("master_addr"),
+        master_port=port,
+        try_nccl_transports=arguments.try_nccl_transports,
+        run_reproducers=bool(arguments.out) or arguments.format in ("markdown", "html"),
+    )
+
+
+def _on_this_machine(arguments: argparse.Namespace, flags: dict[str, str]) -> int:
+    from diagdist.cli import output
+    from diagdist.doctor import diagnose, selection
+    from diagdist.probes import CHECKS
     from diagdist.processes.interrupts import run_interruptibly
 
     checks, excluded = selection.select(arguments.only, arguments.skip, arguments.full)
@@ -61,20 +106,35 @@ def run(arguments: argparse.Namespace) -> int:
         )
         output.list_checks(listed, arguments.format)
         return 0
-    options = Options(
-        python=run_interruptibly(interpreter.resolve(arguments.python)),
-        full=arguments.full,
-        nproc_per_node=arguments.nproc_per_node,
-        gpus=arguments.gpus,
-        timeout=arguments.timeout,
-        master_addr=arguments.master_addr,
-        master_port=arguments.master_port,
-        try_nccl_transports=arguments.try_nccl_transports,
-        run_reproducers=bool(arguments.out) or arguments.format in ("markdown", "html"),
-    )
+    options = _options(arguments, flags)
     output.prepare(arguments.out)
     with output.LiveProgress() as progress:
         report = run_interruptibly(diagnose(options, checks, excluded, progress))
     output.show(report, arguments)
     output.save(report, arguments)
     return report.exit_code(arguments.strict)
+
+
+def _across_nodes(arguments: argparse.Namespace, flags: dict[str, str]) -> int:
+    import socket
+
+    from diagdist import cluster, layout
+    from diagdist.cli import output
+    from diagdist.processes.interrupts import run_interruptibly
+
+    if arguments.standalone:
+        raise UsageError(
+            "with --standalone each node waits in a rendezvous of its own; drop it, or use one node"
+        )
+    if arguments.only or arguments.skip or arguments.full:
+        raise UsageError("--only, --skip and --full are for one machine; across nodes every layer is checked")
+    job, options = layout.build(flags), _options(arguments, flags)
+    with output.LiveProgress() as progress:
+        verdict = run_interruptibly(cluster.diagnose(job, options, arguments.join_timeout, progress))
+    output.show(verdict.report, arguments)
+    if arguments.out and not verdict.is_writer:  # the folder may be shared, and each node has its own fixes
+        arguments.out /= re.sub(
+            r"[^\w.-]", "-", f"node-{socket.gethostname() if job.rank is None else job.rank}"
+        )
+    output.save(verdict.report, arguments)
+    return verdict.report.exit_code(arguments.strict)

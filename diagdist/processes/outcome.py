@@ -22,7 +22,7 @@ class Outcome:
 
     @property
     def all_ranks_ran(self) -> bool:
-        return [record.rank for record in self.ranks] == list(range(self.world_size))
+        return len({record.rank for record in self.ranks}) == len(self.ranks) == self.world_size
 
     @property
     def returned(self) -> bool:

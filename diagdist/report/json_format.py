@@ -47,7 +47,7 @@ def parse(text: str, name: str) -> Report:
             f"{name}: has schema {schema}, newer than this diagdist's {SCHEMA}; upgrade diagdist"
         )
     try:
-        report: Report = _build(Report, data, "the report")
+        report: Report = build(Report, data, "the report")
     except ValueError as error:
         raise UsageError(f"{name}: is not a diagdist report: {error}") from None
     return report
@@ -65,10 +65,11 @@ def _refuse_deep_nesting(text: str, name: str) -> None:
 _hints = functools.cache(typing.get_type_hints)
 
 
-def _build(kind: Any, value: Any, where: str) -> Any:
+def build(kind: Any, value: Any, where: str) -> Any:
+    """An instance of `kind` from JSON data. Raises ValueError if they do not fit."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):  # always "something or None"
-        return None if value is None else _build(arguments[0], value, where)
+        return None if value is None else build(arguments[0], value, where)
     if origin is Literal:
         if not isinstance(value, str) or value.lower() not in arguments:
             raise ValueError(f"{where} is not one of {', '.join(arguments)}")
@@ -85,10 +86,10 @@ def _build(kind: Any, value: Any, where: str) -> Any:
     if len(value) > MAX_ITEMS:
         raise ValueError(f"{where} has more than the limit of {MAX_ITEMS} items")
     if origin is tuple:
-        return tuple(_build(arguments[0], item, f"{where}[{n}]") for n, item in enumerate(value))
+        return tuple(build(arguments[0], item, f"{where}[{n}]") for n, item in enumerate(value))
     if origin is dict:
-        return {key: _build(arguments[1], item, f"{where}.{key[:40]}") for key, item in value.items()}
+        return {key: build(arguments[1], item, f"{where}.{key[:40]}") for key, item in value.items()}
     if missing := [name for name in required_fields(kind) if name not in value]:
         raise ValueError(f"{where} has no {missing[0]!r}")
     inside = "" if where == "the report" else f"{where}."
-    return kind(**{n: _build(hint, value[n], inside + n) for n, hint in _hints(kind).items() if n in value})
+    return kind(**{n: build(hint, value[n], inside + n) for n, hint in _hints(kind).items() if n in value})

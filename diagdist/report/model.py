@@ -137,6 +137,7 @@ class Report:
     diagdist: str = ""
     seconds: float = 0.0
     command: str = "doctor"
+    hosts: tuple[str, ...] = ()  # the nodes of a cluster
     cell: Cell | None = None
     cells: tuple[Report, ...] = ()
     changes: tuple[Change, ...] | None = None

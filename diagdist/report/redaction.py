@@ -137,6 +137,7 @@ def redact(report: Report, identity: Identity | None = None) -> Report:
 def _named_hosts(report: Report) -> Iterator[str]:
     for cell in report.cells:
         yield from _named_hosts(cell)
+    yield from report.hosts
     yield from (result.host for result in report.results if result.host)
     for variables in (report.environment.variables, *(result.variables for result in report.results)):
         for name, value in variables.items():

@@ -36,7 +36,7 @@ def _write(page: Page, report: Report) -> None:
     for result in report.results:
         families.setdefault(result.family, []).append(result)
     for family, results in families.items():
-        _area(page, family, results)
+        (_layers if family == "cluster" else _area)(page, family, results)
     for finding in findings(report):
         page.blank()
         _finding(page, finding, report)
@@ -69,6 +69,16 @@ def _area(page: Page, family: str, results: Sequence[Result]) -> None:
     lead = label(worst, f"{family:<13}")
     for number, line in enumerate(filter(None, ["; ".join(parts), *notes, *_tables(results)])):
         page.prose(line, Text(" " * len(lead)) if number else lead, "dim" if number or not parts else "")
+
+
+def _layers(page: Page, family: str, results: Sequence[Result]) -> None:
+    """One line for each, since their figures matter even when they pass."""
+    for result in results:
+        if not (result.status == "skip" and result.due_to):
+            lead = label(result.status, f"{result.id.partition('.')[2]:<16}")
+            page.prose("see below" if result.is_problem else result.summary, lead)
+    if blocked := [r.id.partition(".")[2] for r in results if r.status == "skip" and r.due_to]:
+        page.prose(", ".join(blocked), label("skip", f"{'blocked':<16}"), "dim")
 
 
 def _names(heading: str, names: list[str], alone: bool) -> str:

@@ -6,13 +6,16 @@ and leaves nothing behind, on every system, with no supervisor.
 
 import json
 import re
+import shlex
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from diagdist.processes.plan import Plan
+from diagdist.report.model import Environment, Result
 from diagdist.report.plain import one_line
 from diagdist.repro import extract
+from diagdist.repro.scenarios import cluster
 from diagdist.repro.scenarios.groups import PLANTED
 
 # The first two lines are fixed: Python would obey an encoding named in either.
@@ -30,6 +33,11 @@ def free_port():
     with socket.create_server(("", 0)) as server:
         return str(server.getsockname()[1])"""
 _OWN_TEMPORARY_FILES = 'os.environ["TMPDIR"] = tempfile.tempdir = folder'  # launchers leave some behind
+_CLUSTER_MAIN = """\
+if __name__ == "__main__":
+    faulthandler.dump_traceback_later(90, exit=True)
+    os.environ.update(NODES_BACKEND="gloo", NODES_WORLD_SIZE="{world_size}")
+    all_reduce_across_nodes(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))"""
 _ONE_LAUNCHER = "sys.exit(subprocess.call(command, timeout=2 * TIMEOUT))"
 _AGENTS = """\
 agents = [subprocess.Popen([*command[:3], f"--node_rank={node}", *command[3:]]) for node in (0, 1)]
@@ -87,12 +95,26 @@ def generate(request: Request) -> str:
     return f"{MARK}{_header(request.header)}\n{imports}\n\n{constants}\n\n\n{code}\n"
 
 
+def for_cluster(result: Result, environment: Environment, flags: Sequence[str], world_size: int) -> str:
+    """A script for torchrun, which the user starts on every node."""
+    scenario = cluster.all_reduce_across_nodes
+    code = "\n\n\n".join([*extract.definitions(scenario), _CLUSTER_MAIN.format(world_size=int(world_size))])
+    header = {
+        "Check": result.id,
+        "Environment": f"torch {environment.torch}, Python {environment.python}, {environment.os}",
+        "Command": f"on each node, timeout 180 torchrun {shlex.join(flags)} {result.id}.py",
+        "Expected": "Every node exits with 0.",
+        "Seen": result.summary,
+    }
+    return f"{MARK}{_header(header)}\n" + "\n".join(extract.imports(code, scenario)) + f"\n\n\n{code}\n"
+
+
 def _header(fields: Mapping[str, str]) -> str:
     lines = []
     for name, text in fields.items():
         safe = one_line(text, 1000).encode("ascii", "backslashreplace").decode()
         wrapper = textwrap.TextWrapper(_WIDTH, f"# {name + ':':<13}", "#" + " " * 14, break_on_hyphens=False)
-        wrapper.max_lines = 3 if name == "Seen" else 2 if name == "Expected" else 1
+        wrapper.max_lines = 3 if name in ("Seen", "Command") else 2 if name == "Expected" else 1
         lines += wrapper.wrap(safe)
     return "\n".join(lines)
 

@@ -248,7 +248,7 @@
     - {cause: c10d-host-not-detected, when: ['timed out after 60(s|000ms)|timeout was 60000 ms']}
   check: Run `diagdist doctor` on every node with the job's torchrun flags, and read cluster.master-port.
   fixes:
-    - text: Set it to an address of the first node that every node can reach, without spaces, a scheme or a port. On one machine use 127.0.0.1.
+    - text: Use an address of node 0 that every node can reach, without spaces or a scheme, and open its port. On one machine use 127.0.0.1.
 
 - id: bad-variable
   title: An environment variable has a value that cannot work

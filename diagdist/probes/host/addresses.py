@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import psutil
 
+from diagdist.layout import split_endpoint
 from diagdist.probes.check import Check, Context, passed, skipped, verdict
 from diagdist.probes.evidence import broken
 from diagdist.probes.host.names import lookup_plan
@@ -17,10 +18,7 @@ from diagdist.repro.scenarios import network
 
 
 def _endpoint(context: Context) -> tuple[str, str]:
-    """The host and port in PET_RDZV_ENDPOINT, which may be host, host:port or [v6]:port."""
-    endpoint = context.variables.get("PET_RDZV_ENDPOINT", "").strip()
-    host, colon, port = endpoint.rpartition(":")
-    return (host.strip("[]"), port) if colon and not endpoint.endswith("]") else (endpoint.strip("[]"), "")
+    return split_endpoint(context.variables.get("PET_RDZV_ENDPOINT", ""))
 
 
 def _hosts(context: Context) -> dict[str, str]:
@@ -83,7 +81,7 @@ async def _port(context: Context) -> Result:
     for source, port in ports.items():
         if error := bind_error(port):
             problem = (
-                f"is held by {_holder(port)}"
+                f"is held by {holder(port)}"
                 if error.errno == errno.EADDRINUSE
                 else "is not open to this user"
             )
@@ -105,7 +103,7 @@ def _another_port(sources: list[str]) -> tuple[Fix, ...]:
     return (Fix(" ".join(f"{name}={port}" for name in names), variables=dict.fromkeys(names, port)),)
 
 
-def _holder(port: int) -> str:
+def holder(port: int) -> str:
     with contextlib.suppress(psutil.Error, OSError):
         on_port = [c for c in psutil.net_connections("tcp") if c.laddr and c.laddr.port == port and c.pid]
         for connection in sorted(on_port, key=lambda c: c.status != psutil.CONN_LISTEN):

@@ -1,0 +1,203 @@
+"""The node that has the master address collects the others, leads them through the layers and merges the report."""
+
+import asyncio
+import contextlib
+import socket
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from diagdist.cluster import judge_network, judge_nodes, merge, wire
+from diagdist.cluster.messages import Description, Dialled, Hello, Launched, Node, Request, Target, Time
+from diagdist.cluster.wire import Channel, Lost
+from diagdist.layout import MAX_NODES, Layout
+from diagdist.report.model import Result
+
+T = TypeVar("T")
+
+HELLO_SECONDS, STEP_SECONDS = 10, 600
+LAST_CALL_SECONDS = 8  # once there are enough nodes, but there may be more
+PEER_GRACE_SECONDS = 2
+
+
+class NodeLost(Exception):
+    pass
+
+
+class Hub:
+    def __init__(self, layout: Layout, deadline: float) -> None:
+        self._layout, self._deadline = layout, deadline
+        self._nodes: list[Node] = []
+        self._channels: list[Channel] = []
+        self._strangers: list[str] = []
+        self._last_arrival, self._own_address = time.monotonic(), ""
+
+    async def run(self, listener: socket.socket) -> None:
+        try:
+            await self._collect(listener)
+            results: list[Result] = []
+            try:
+                await self._diagnose(results)
+            except NodeLost as lost:
+                results = [r for r in results if r.id != "cluster.join"] + [
+                    Result("cluster.join", "fail", str(lost), "node-lost")
+                ]
+            await self._finish(results)
+        finally:
+            for channel in self._channels:
+                channel.close()
+
+    async def _collect(self, listener: socket.socket) -> None:
+        serving = asyncio.ensure_future(wire.serve(listener, self._admit))
+        try:
+            while time.monotonic() < self._deadline and not self._has_enough():
+                await asyncio.sleep(0.02)
+        finally:
+            serving.cancel()  # and so the port is free for torch
+            await asyncio.wait([serving])
+        joined = sorted(
+            zip(self._nodes, self._channels, strict=True),
+            key=lambda pair: (pair[0].hello.rank or 0, not pair[0].hello.owns_master),
+        )
+        self._nodes, self._channels = [node for node, _ in joined], [channel for _, channel in joined]
+        for node in self._nodes:
+            node.address = (
+                self._own_address if wire.is_loopback(node.address) and self._own_address else node.address
+            )
+
+    def _has_enough(self) -> bool:
+        count, agree = len(self._nodes), all(node.hello.nnodes == self._layout.nnodes for node in self._nodes)
+        if agree and count >= self._layout.most:
+            return True
+        return (
+            count >= self._layout.fewest or not agree
+        ) and time.monotonic() - self._last_arrival > LAST_CALL_SECONDS
+
+    async def _admit(self, connection: socket.socket) -> None:
+        channel, is_kept = Channel(connection), False
+        try:
+            await channel.send_bytes(wire.BANNER)
+            hello = await asyncio.wait_for(channel.receive(Hello, wire.MAX_HELLO_BYTES), HELLO_SECONDS)
+            if hello.job != self._layout.job:
+                self._strangers = [*self._strangers[:5], hello.host]
+                await channel.send(Request("other-job"))
+            elif is_kept := len(self._nodes) <= MAX_NODES:
+                if not wire.is_loopback(here := connection.getsockname()[0]):
+                    self._own_address = wire.plain_address(here)
+                self._nodes.append(Node(hello, hello.address))
+                self._channels.append(channel)
+                self._last_arrival = time.monotonic()
+                channel.start_heartbeat()
+        except (Lost, OSError, asyncio.TimeoutError):
+            pass  # a port scan, a health check or some other stray
+        finally:
+            if not is_kept:
+                channel.close()
+
+    async def _diagnose(self, results: list[Result]) -> None:
+        """Each layer runs only if those under it hold."""
+        nodes = self._nodes
+        results.append(judge_nodes.joined(self._layout, nodes, self._strangers))
+        if results[-1].status == "fail":
+            return
+        described = await self._ask_all(
+            Description, lambda number: Request("describe", address=nodes[number].address)
+        )
+        for node, description in zip(nodes, described, strict=True):
+            node.description = description
+        await asyncio.gather(*map(self._read_clock, range(len(nodes))))
+        results += judge_nodes.compared(nodes)
+        if any(result.status in ("fail", "error") for result in results):
+            return
+        for node, dialled in zip(nodes, await self._ask_all(Dialled, self._dial_request), strict=True):
+            node.dialled = dialled
+        network = judge_network.Network(self._layout, nodes)
+        if not network.is_worth_launching:
+            results += network.results(None, None)
+            return
+        launch = Request("launch", nodes=len(nodes), world_size=sum(node.description.nproc for node in nodes))
+        launched = await self._launch(replace(launch, is_hurried=network.has_no_host))
+        has_failed = any(each.failure for each in launched)
+        retried = (
+            await self._launch(replace(launch, fixes=network.fixes)) if network.fixes and has_failed else None
+        )
+        results += network.results(launched, retried)
+        if not has_failed:
+            reason = judge_network.why_no_nccl(nodes)
+            results.append(
+                Result("cluster.nccl", "skip", reason)
+                if reason
+                else judge_network.nccl(nodes, await self._launch(replace(launch, backend="nccl")))
+            )
+
+    def _dial_request(self, number: int) -> Request:
+        """Round a ring in both directions, so that the work grows with the number of nodes."""
+        targets = []
+        for other in sorted({(number + step) % len(self._nodes) for step in (1, -1)} - {number}):
+            node = self._nodes[other]
+            addresses = dict.fromkeys(
+                [node.address, *(a for a in [node.description.advertised] if not wire.is_loopback(a))]
+            )
+            targets.append(Target(other, node.description.port, tuple(addresses), node.description.name))
+        return Request("dial", targets=tuple(targets))
+
+    async def _read_clock(self, number: int) -> None:
+        asked = time.time()
+        theirs = (await self._ask(number, Time, Request("clock"))).now
+        # Only what the round trip cannot account for.
+        self._nodes[number].clock_offset = min(theirs - asked, 0) + max(theirs - time.time(), 0)
+
+    async def _launch(self, request: Request) -> list[Launched]:
+        asks = [
+            asyncio.ensure_future(self._ask(number, Launched, request)) for number in range(len(self._nodes))
+        ]
+        try:
+            for ask in asyncio.as_completed(asks):
+                if (await ask).failure:  # the others would only wait for it
+                    await asyncio.wait(asks, timeout=PEER_GRACE_SECONDS)
+                    for channel in (
+                        channel for channel, each in zip(self._channels, asks, strict=True) if not each.done()
+                    ):
+                        with contextlib.suppress(Lost):
+                            await channel.send(Request("stop"))
+                    break
+            return await asyncio.gather(*asks)
+        finally:
+            await _cancel(asks)
+
+    async def _ask_all(self, kind: type[T], request: Callable[[int], Request]) -> Sequence[T]:
+        asks = [asyncio.ensure_future(self._ask(n, kind, request(n))) for n in range(len(self._nodes))]
+        try:
+            return await asyncio.gather(*asks)
+        finally:
+            await _cancel(asks)
+
+    async def _ask(self, number: int, kind: type[T], request: Request) -> T:
+        try:
+            await self._channels[number].send(request)
+            return await asyncio.wait_for(self._channels[number].receive(kind), STEP_SECONDS)
+        except (Lost, asyncio.TimeoutError) as lost:
+            raise NodeLost(
+                f"{self._nodes[number].name} was lost in the step `{request.step}`: {str(lost) or 'it took too long'}"
+            ) from None
+
+    async def _finish(self, results: list[Result]) -> None:
+        report = merge.merged(results, self._nodes)
+        first, rest = (
+            wire.encode(Request("finish", report=report, is_writer=is_writer)) for is_writer in (True, False)
+        )
+
+        async def tell(number: int, channel: Channel) -> None:
+            with contextlib.suppress(Lost, asyncio.TimeoutError):
+                await channel.send_bytes(rest if number else first)
+                # Closing with its heartbeats unread would reset the connection, and could lose the report.
+                await asyncio.wait_for(channel.line(wire.MAX_BYTES), HELLO_SECONDS)
+
+        await asyncio.gather(*(tell(number, channel) for number, channel in enumerate(self._channels)))
+
+
+async def _cancel(asks: Sequence[asyncio.Future[T]]) -> None:
+    for ask in asks:
+        ask.cancel()
+    await asyncio.gather(*asks, return_exceptions=True)

@@ -1,0 +1,66 @@
+"""Put the layers' results into one report."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import diagdist
+from diagdist import causes
+from diagdist.cluster.messages import Node
+from diagdist.report.model import SCHEMA, UNKNOWN, Environment, Report, Result
+
+LAYERS = tuple(
+    f"cluster.{name}"
+    for name in (
+        "master-name",
+        "master-port",
+        "join",
+        "nodes",
+        "ranks-per-node",
+        "alike",
+        "clocks",
+        "addresses",
+        "links",
+        "speed",
+        "launcher",
+        "collectives",
+        "nccl",
+    )
+)
+
+
+def merged(results: Sequence[Result], nodes: Sequence[Node]) -> Report:
+    """What the hub sends to every node. Its size does not grow with theirs, but for the list of hosts."""
+    hosts = tuple(dict.fromkeys(node.hello.host[:255] for node in nodes))
+    return Report(SCHEMA, Environment(UNKNOWN, UNKNOWN, None), tuple(results), hosts=hosts)
+
+
+def completed(
+    results: Sequence[Result], environment: Environment, hosts: Sequence[str], seconds: float
+) -> Report:
+    """With every layer that did not run, and the catalogue's words and advice."""
+    by_id = {result.id: _advised(result) for result in results}
+    failed = next((r for r in by_id.values() if r.status in ("fail", "error")), None)
+    blocker = (failed.due_to or failed.id) if failed else None
+    for layer in LAYERS:
+        by_id.setdefault(layer, Result(layer, "skip", f"blocked by {blocker}", due_to=blocker))
+    ordered = [by_id.pop(layer) for layer in LAYERS] + list(by_id.values())
+    known = (
+        causes.catalogue()[cause].cause
+        for cause in dict.fromkeys(r.cause for r in ordered)
+        if cause in causes.catalogue()
+    )
+    return Report(
+        SCHEMA,
+        environment,
+        tuple(ordered),
+        tuple(known),
+        diagdist.__version__,
+        round(seconds, 2),
+        hosts=tuple(hosts),
+    )
+
+
+def _advised(result: Result) -> Result:
+    if result.fixes or result.family != "cluster" or result.cause not in causes.catalogue():
+        return result
+    return replace(result, fixes=causes.catalogue()[result.cause].fixes(result.id))
