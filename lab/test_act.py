@@ -82,8 +82,12 @@ def test_an_expected_failure_on_a_self_hosted_runner(act):
     assert "1 failed as expected" in outcome["summary"]
 
 
-def test_a_cell_that_dies_without_a_report(act):
-    outcome = act(BROKEN + "expect: {cause: torch-shadowed}", test="rm -r diagdist-reports; kill -9 $PPID")
+def test_a_cell_that_dies_without_a_report(act, tmp_path):
+    outcome = act(
+        BROKEN + "expect: {cause: torch-shadowed}",
+        test='touch "$SCRATCH/ran"; rm -r diagdist-reports; kill -9 $PPID',
+    )
+    assert (tmp_path / "ran").exists()
     assert (outcome["code"], outcome["reports"]) == (1, 0)
     assert "its job left no report" in outcome["summary"]
 

@@ -2,13 +2,14 @@
 
 import collections
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from environments import CHECKOUT, call, linux_python, programs
-from harness import DIAGDIST, diagdist, doctor, execute, needs_namespaces
+from harness import DIAGDIST, TORCHRUN, diagdist, doctor, execute, needs_namespaces
 from test_hosts import SILENT_RESOLVER
 
 from diagdist.doctor import reproducers
@@ -68,6 +69,29 @@ def test_on_2_13_0_every_reproducer_agrees_with_its_check(tmp_path):
         elif result.status == "pass" and isinstance(CHECKS[result.id].how, Live):
             (tmp_path / "repro.py").write_text(reproducers.source(result, results, report.environment))
             assert execute(python, tmp_path / "repro.py").code == 0, result.id
+
+
+def test_run_leaves_a_lightning_fit_alone_and_names_its_faulty_rank(tmp_path):
+    fit = ("run", "--", linux_python("2.13.0"), CHECKOUT / "lab/lightning_fit.py")
+    healthy = diagdist(*fit, cwd=tmp_path, leaves_files=True)
+    assert (healthy.code, "fitted on 2 ranks" in healthy.out, "diagdist run:" in healthy.err) == (
+        0,
+        True,
+        False,
+    )
+    faulty = diagdist(*fit, cwd=tmp_path, leaves_files=True, variables={"FAULTY_RANK": 1})
+    assert faulty.code
+    assert re.search(r"Where +rank 1 .*\n +Seen +ValueError: a bad batch", faulty.err), faulty.err
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("pool", "the loss is nan"), ("kill", "rank 1 was killed by SIGKILL")]
+)
+def test_run_on_python_3_8_and_old_torch(fault, words):
+    launcher = () if fault == "pool" else TORCHRUN
+    job = (linux_python("1.13.1"), *launcher, CHECKOUT / "tests/data/job.py", fault)
+    run = diagdist("run", "--hang-after=10", "--kill-on-hang", "--", *job, leaves_files=True)
+    assert words in run.err.partition("diagdist run:")[2]
 
 
 def test_twenty_runs_and_four_at_once_agree():

@@ -5,11 +5,12 @@ import shutil
 from pathlib import Path
 
 import wine
-from environments import LAB, linux_python
+from environments import CHECKOUT, LAB, linux_python
 from harness import ALL_REDUCE_JOB, TORCHRUN, Run, Tracked, diagdist, wait_until
 from wine import windows_path, windows_python
 
 REPORTS = LAB / "reports"
+JOB = CHECKOUT / "tests/data/job.py"
 
 
 def on_windows(*command, **options):
@@ -87,6 +88,46 @@ def test_a_deadline_shows_the_stacks_and_leaves_no_process():
     assert result["cause"] == "pool-swallows-exception"
     assert "barrier" in result["evidence"][0]["stack"]
     assert wait_until(lambda: not [p for p in tracked.processes() if "python" in " ".join(p.cmdline())], 5)
+
+
+def test_run_fixes_torchrun_and_finds_a_hang():
+    python = windows_python("2.14.1")
+    run = (
+        python,
+        "-m",
+        "diagdist",
+        "run",
+        "--fix=libuv-not-built",
+        "--hang-after=10",
+        "--kill-on-hang",
+        "--",
+        python,
+        *TORCHRUN,
+        JOB,
+    )
+    assert on_windows(*run, "healthy").code == 0
+    hung = on_windows(*run, "sleep")
+    assert (hung.code, "rank 0 waits in barrier(); rank 1 is in" in " ".join(hung.err.split())) == (
+        124,
+        True,
+    ), hung.err
+
+
+def test_the_plugin_passes_fails_and_times_out_without_libuv(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import time, pytest, torch.distributed as dist\n"
+        "pytestmark = pytest.mark.distributed(timeout=15)\n"
+        "def test_passes(): dist.barrier()\n"
+        "def test_fails(rank): assert rank == 0\n"
+        "def test_hangs(rank): time.sleep(9999) if rank else dist.barrier()\n"
+    )
+    out = on_windows(
+        windows_python("2.14.1"), "-m", "pytest", "-p", "diagdist.testing.plugin", cwd=tmp_path
+    ).out
+    assert all(
+        words in out
+        for words in ("2 failed, 1 passed", "rank 1 failed", "timed out after 15 s", "in test_hangs")
+    ), out
 
 
 def test_the_grid_shows_both_boundaries():

@@ -2,8 +2,14 @@
 
 import os
 
-from diagdist.github.inputs import make_plan
+from diagdist.github import inputs
+from diagdist.matrix.plan import Plan
 from diagdist.matrix.session import register
 
-os.chdir(os.environ["GITHUB_WORKSPACE"])  # nox has moved to this file's folder
-register(make_plan)
+
+def plan_of_the_caller() -> Plan:
+    os.chdir(os.environ["GITHUB_WORKSPACE"])  # nox starts each session in this file's folder
+    return inputs.make_plan()
+
+
+register(plan_of_the_caller)

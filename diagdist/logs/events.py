@@ -17,6 +17,7 @@ _STRUCTURE = (
     "Error: ",
     "Exception: ",
     "  host  ",
+    " (local_rank: ",
     "Sending process",
     "MEMBER: ",
     "All distributed processes",
@@ -31,7 +32,7 @@ _WARNING = re.compile(
     r"\[W[ \d]|(?:^|[ :\]])[WI]\d{4} \d|\b(?:WARNING|INFO|DEBUG)\b|\w+Warning: |[Ww]arning: "
 )
 _HANDLED = re.compile(r"\bWARN|[Ww]arning|[Rr]etry|[Ii]gnor|[Ff]all(ing)? ?back|Logging error|[Ss]kipping")
-_SUMMARY = re.compile(r" (host|rank) {2,}: (\S+)")
+_SUMMARY = re.compile(r" (host(?= {2,}: )|rank(?= *: \d+ \(local_rank)) *: (\S+)")
 
 
 @dataclass
@@ -341,7 +342,7 @@ class Reader:
             if found[1] == "host":
                 self._summary_host = found[2]
             elif re.fullmatch("[0-9]{1,6}", found[2]):
-                self._summary_rank = int(found[2]), number + 4
+                self._summary_rank = int(found[2]), number + 2
                 self.hosts[int(found[2])] = self._summary_host or ""
         elif found := re.search(r"-- Process ([0-9]{1,6}) terminated", line):
             self._summary_rank = int(found[1]), number + 300

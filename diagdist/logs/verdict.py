@@ -16,7 +16,10 @@ DEFINITE, VAGUE, DOUBTFUL, LAST_RESORT, FOLLOWS, NOISE = range(6)
 MAX_FOLLOWERS = 12
 _ROLES = {"cause": DEFINITE, "vague": VAGUE, "last-resort": LAST_RESORT, "follows": FOLLOWS, "noise": NOISE}
 _GENERAL = (None, "worker-crashed", "worker-exited")
+_SEEN_BY_VICTIMS = ("peer-exited", "collective-timeout", "store-timeout")
 _NEAR_LINES = 60
+_LAUNCHER_PREFIX = re.compile(r"^.{0,300}?(?=failed \(exitcode)")
+_SOURCE_PLACE = re.compile(r"\[(enforce fail at )?[^\s\]]{1,300}\.(cc|cpp|h):\d+\] ")
 
 
 def from_logs(readers: Sequence[Reader]) -> list[Result]:
@@ -24,18 +27,7 @@ def from_logs(readers: Sequence[Reader]) -> list[Result]:
     seen = {pattern for reader in readers for pattern in reader.seen}
     hosts = {rank: host for reader in readers for rank, host in reader.hosts.items() if host}
     results = [*judge(events, "log", seen), *_slow_lookups(events)] or [*_missing_members(readers)]
-    if (
-        results
-        and results[0].rank is None
-        and results[0].cause
-        and any(
-            e.is_exception
-            and e.line == results[0].line
-            and e.stack
-            and "elastic/agent" not in e.stack.replace("\\", "/")
-            for e in events
-        )
-    ):
+    if results and results[0].rank is None and _is_from_a_worker(results[0]):
         results[0] = replace(results[0], rank=_only_failed_rank(readers, events))
     results = [replace(r, host=r.host or (None if r.rank is None else hosts.get(r.rank))) for r in results]
     slow = any(result.cause == "reverse-dns-slow" for result in results)
@@ -82,11 +74,15 @@ def judge(events: Sequence[Event], family: str, seen: Collection[re.Pattern[str]
     if not errors:
         return []
     root_event = min(_weighed(errors), key=lambda pair: pair[0])[1]
-    root_event = _best_of_its_kind(root_event, errors)
+    root_event = _most_telling(root_event, errors)
     cause = causes.refined(root_event.cause or "worker-exception", seen.__contains__)
     root = _result(replace(root_event, cause=cause), family, "fail")
     alike = [e for e in errors if _kind(e) == _kind(root_event)]
     results = [replace(root, details=_ranks(alike))]
+    if cause in _SEEN_BY_VICTIMS and root.rank is not None:
+        results = [
+            replace(root, rank=None, details={"reported by": _ranks(alike).get("ranks", str(root.rank))})
+        ]
     for other, when in causes.catalogue()[cause].maybe:
         if set(when) <= set(seen):
             entry = causes.catalogue()[other]
@@ -128,14 +124,18 @@ def _weighed(errors: Sequence[Event]) -> Iterator[tuple[tuple[int, bool], Event]
         yield (own, event.cause in ("communication-error", "noise-child-failed-wrapper")), event
 
 
-def _best_of_its_kind(event: Event, errors: Sequence[Event]) -> Event:
-    """A launcher's summary knows the global rank, which its first line does not."""
-    if event.cause in ("worker-killed", "worker-crashed") or weight(event) == FOLLOWS:
-        ranked = [e for e in errors if e.cause == event.cause and e.file == event.file and e.rank is not None]
-        best = next((e for e in ranked if e.text.startswith("exitcode")), ranked[0] if ranked else event)
-        if event.cause != "peer-exited" and (event.rank is None or "local_rank" in event.text):
-            return replace(event, rank=best.rank if weight(event) != FOLLOWS else event.rank)
-    return event
+def _most_telling(event: Event, errors: Sequence[Event]) -> Event:
+    alike = [e for e in errors if e.cause == event.cause and e.file == event.file and e.rank is not None]
+    if (
+        event.cause in ("worker-killed", "worker-crashed")
+        and alike
+        and (event.rank is None or "local_rank" in event.text)
+    ):
+        # The launcher's summary knows the global rank, which its first line does not.
+        return replace(event, rank=next((e for e in alike if e.text.startswith("exitcode")), alike[0]).rank)
+    victims = {e.rank for e in errors if e.cause == "peer-exited"}
+    silent = [e for e in errors if e.cause == "noise-child-failed-wrapper" and e.rank not in (None, *victims)]
+    return silent[0] if event.cause == "peer-exited" and silent and None not in victims else event
 
 
 def _kind(event: Event) -> object:
@@ -145,6 +145,11 @@ def _kind(event: Event) -> object:
 def _ranks(events: Sequence[Event]) -> dict[str, str]:
     ranks = sorted({event.rank for event in events if event.rank is not None})
     return {"ranks": ", ".join(map(str, ranks[:16])) + ", ..." * (len(ranks) > 16)} if len(ranks) > 1 else {}
+
+
+def _is_from_a_worker(result: Result) -> bool:
+    stack = "".join(item.stack for item in result.evidence).replace("\\", "/")
+    return bool(stack) and "elastic/" not in stack and result.cause not in _SEEN_BY_VICTIMS
 
 
 def _only_failed_rank(readers: Sequence[Reader], events: Sequence[Event]) -> int | None:
@@ -191,7 +196,7 @@ def _result(event: Event, family: str, status: Status) -> Result:
     return Result(
         check_id,
         status,
-        one_line(event.text, 500),
+        one_line(_SOURCE_PLACE.sub("", _LAUNCHER_PREFIX.sub("", event.text)), 500),
         cause,
         event.rank,
         fixes=causes.catalogue()[cause].fixes(check_id) or causes.catalogue()[cause].fixes("launch.static"),

@@ -28,7 +28,7 @@ def register(make_plan: Callable[[], Plan]) -> None:
                     make_plan(), ids or session.posargs, session.cache_dir.absolute() / "diagdist"
                 )
             except UsageError as error:
-                session.error(for_log(str(error)))
+                session.error(for_log(str(error)).rstrip("?."))
             if not is_green:
                 session.error("a cell failed or was not run")
 

@@ -1,5 +1,7 @@
 """The report of `explain` and `run` for a terminal: the root cause, what followed, and what is harmless."""
 
+import textwrap
+
 from diagdist.report.findings import Finding, findings, place, telling_evidence
 from diagdist.report.model import Report
 from diagdist.report.page import Page, field, frames, label
@@ -53,8 +55,9 @@ def _finding(page: Page, finding: Finding) -> None:
         page.prose(finding.cause.link, field("More"))
     for number, other in enumerate(finding.broke):
         where = place(other, beside=root)
+        gist = textwrap.shorten(one_line(other.summary), 80, placeholder=" ...")
         page.prose(
-            f"{where}{': ' * bool(where)}{one_line(other.summary, 130)} [{other.cause}]",
+            f"{where}{': ' * bool(where)}{gist} [{other.cause}]",
             field("" if number else "Followed"),
             "dim",
         )

@@ -118,7 +118,8 @@
   explanation: The survivors print what looks like a network fault. It is a consequence.
   role: follows
   signatures:
-    - Connection (closed|reset) by (remote )?peer
+    - Connection closed by (remote )?peer
+    - '(RuntimeError|Dist\w+Error|what\(\)|gloo|c10d|NCCL).{0,400}Connection reset by peer'
     - TCPStore server has shut down too early
     - failed to recv, got 0 bytes
     - Did the remote server shutdown or crash

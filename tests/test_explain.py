@@ -1,0 +1,212 @@
+"""`diagdist explain`. The logs in data/logs come from real jobs: see lab/record_logs.py."""
+
+import gzip
+import random
+import re
+
+import pytest
+from harness import CHECKOUT, diagdist
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from diagdist import causes
+from diagdist.logs import explain, sieve, verdict
+from diagdist.logs.events import Reader
+
+LOGS = CHECKOUT / "tests/data/logs"
+CAUSES = {
+    "exception": "worker-exception",
+    "spawn": "worker-exception",
+    "kill": "worker-killed",
+    "segfault": "worker-crashed",
+    "timeout": "collective-timeout",
+    "shape": "collective-shape-mismatch",
+    "unused": "ddp-unused-parameters",
+}
+RAISED = (LOGS / "exception-2.13.0.log").read_text(encoding="utf-8")
+ORDINARY = "".join(f"epoch 1 step {step} loss 0.{step} error_rate 0.1\n" for step in range(50_000))
+
+
+def read(text, chunk=2**20):
+    reader, data = Reader("log"), text.encode() if isinstance(text, str) else text
+    for start in range(0, len(data), chunk):
+        reader.feed(data[start : start + chunk])
+    reader.close()
+    return verdict.from_logs([reader])
+
+
+def root(text):
+    first = read(text)[0]
+    return (first.cause, first.rank) if first.is_problem else None
+
+
+@pytest.mark.parametrize("path", sorted(LOGS.iterdir()), ids=lambda path: path.stem)
+def test_real_logs_alone_and_buried(path):
+    fault, _, torch = path.stem.partition("-")
+    text = path.read_text(encoding="utf-8")
+    found = root(text)
+    assert root(ORDINARY + text + ORDINARY) == found
+    if fault == "healthy":
+        assert found is None
+    elif fault == "exit":
+        assert found == (("noise-child-failed-wrapper", 1) if torch[0] == "2" else ("peer-exited", None))
+    else:
+        assert found[0] == CAUSES[fault]
+    if fault in ("kill", "segfault", "spawn", "exception"):
+        assert found[1] == (None if (fault, torch[0]) == ("exception", "1") else 1)  # old torch does not say
+
+
+@pytest.mark.parametrize(
+    "disguise",
+    [
+        lambda text: re.sub(r"(?m)^", "2026-01-02T03:04:05.6789Z ", text),
+        lambda text: re.sub(r"(?m)^", "trainer-1  | ", text),
+        lambda text: re.sub(r"(?m)^", "0: ", text),
+        lambda text: re.sub(r"(?m)^", " 40%|####  | 4/10\r", text).replace("\n", "\r\n"),
+        lambda text: re.sub(r"(\w+Error|Traceback|File)", "\x1b[1;35m\\1\x1b[0m", text),
+        lambda text: text.replace("\n[rank1]: Assert", "\nstep 3 done[rank1]: Assert"),
+    ],
+    ids=["timestamps", "docker", "srun", "progress", "colour", "shared line"],
+)
+def test_prefixes_change_nothing(disguise):
+    plain, disguised = read(RAISED)[0], read(disguise(RAISED))[0]
+    assert (disguised.cause, disguised.rank, disguised.summary, disguised.line) == (
+        "worker-exception",
+        1,
+        plain.summary,
+        plain.line,
+    )
+    assert "AssertionError" in RAISED.splitlines()[plain.line - 1]
+
+
+def test_chunk_boundaries_change_nothing():
+    assert [read(RAISED, chunk)[0] for chunk in (1, 7, 100)] == [read(RAISED)[0]] * 3
+
+
+def test_gz_utf_16_standard_input_and_folders(tmp_path):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(RAISED.encode("utf-16"))[:-6])
+    assert explain([str(tmp_path / "a.gz")]).results[0].line == read(RAISED)[0].line
+    assert diagdist("explain", "-", "--format=json", stdin=RAISED).report["results"][0]["rank"] == 1
+    for rank, error in enumerate(["RuntimeError: Connection closed by peer", "custom.Trouble: no data"]):
+        (folder := tmp_path / f"job/attempt_0/{rank}").mkdir(parents=True)
+        (folder / "stderr.log").write_text(
+            f'Traceback (most recent call last):\n  File "t.py", line 1, in <module>\n    f()\n{error}\n'
+        )
+    first, second, _ = explain([str(tmp_path / "job")]).results
+    assert (first.summary, first.rank, second.due_to) == ("custom.Trouble: no data", 1, first.id)
+
+
+HANDLED = 'Traceback (most recent call last):\n  File "data.py", line 9, in {}\n    get()\nOSError: Connection reset by peer\n'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[W socket.cpp:426] [c10d] The server socket has failed to bind to [::]:29400 (errno: 98 - Address already in use).\n",
+        "[W socket.cpp:601] [c10d] The client socket has failed to connect to [pc]:1 (system error: 10049 - Adresse ung\u00fcltig).\n",
+        "[W1 10:00:01.1 socket.cpp:200] [c10d] The hostname of the client socket cannot be retrieved. err=-3\n"
+        * 9,
+        "WARNING download failed, retrying\n" + HANDLED.format("<module>"),
+        "ERROR:root:could not fetch\n" + HANDLED.format("fetch"),
+        "Exception ignored in: <function f>\n" + HANDLED.format("__del__"),
+        "Validation Error: 0.31\nMeanAbsoluteError: 0.2\nINFO no MemoryError so far\n",
+    ],
+)
+def test_a_job_that_went_on_has_no_cause(text):
+    assert root(text + "step 2\nstep 3\nfinished\n") is None
+
+
+SIGNS = {  # lines as the software prints them, for the causes that no recorded log has
+    "env-rank-missing": "ValueError: environment variable MASTER_ADDR expected, but not set",
+    "local-rank-arg-mismatch": "a.py: error: unrecognized arguments: --local_rank=1",
+    "process-group-not-initialized": "ValueError: Default process group has not been initialized",
+    "test-leaked-process-group": "ValueError: trying to initialize the default process group twice!",
+    "test-sys-exit-skip": "E   SystemExit: 75",
+    "spawn-no-main-guard": "RuntimeError:\n   An attempt has been made to start a new process before the",
+    "spawn-unpicklable": "_pickle.PicklingError: Can't pickle <function <lambda>>",
+    "cuda-reinit-in-fork": "RuntimeError: Cannot re-initialize CUDA in forked subprocess.",
+    "ddp-marked-ready-twice": "RuntimeError: Expected to mark a variable ready only once.",
+    "ddp-model-mismatch": "RuntimeError: params[1] appears not to match strides of the same param in process 0",
+    "rank-conditional-collective": "RuntimeError: Detected mismatch between collectives on ranks.",
+    "gloo-op-unsupported": "RuntimeError: Cannot use ReduceOp.AVG with Gloo",
+    "cpu-tensor-on-nccl": "RuntimeError: No backend type associated with device type cpu",
+    "mps-collectives-unsupported": "NotImplementedError: The operator 'c10d::allreduce_' is not currently implemented for the MPS device",
+    "slurm-task-count-mismatch": "ValueError: the number of nodes configured in SLURM `--nodes=1` does not match",
+    "sighup-nohup": "WARNING:agent:Received Signals.SIGHUP death signal, shutting down workers",
+    "job-stopped": "slurmstepd: error: *** JOB 7 ON gpu3 CANCELLED AT 2026-01-01 DUE TO TIME LIMIT ***",
+    "gloo-advertises-loopback": "RuntimeError: connect [127.0.1.1]:4000: Connection refused",
+    "world-size-mismatch": "Initializing distributed: GLOBAL_RANK: 0, MEMBER: 1/4",
+    "master-unreachable": "[W socket.cpp:1] [c10d] The client socket has failed to connect to [a]:1 (errno: 113 - Kein Weg).",
+    "c10d-host-not-detected": "[E] The client socket has timed out after 60s\nThe connection to the C10d store has failed.",
+    "rendezvous-nodes-disjoint": "torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError",
+    "store-timeout": "RuntimeError: Socket Timeout",
+    "nccl-roce-unreachable": "a:1:2 [0] NCCL WARN NET/IB : Got completion from peer x with status=12 opcode=0",
+    "nccl-peer-unreachable": "a:1:2 [0] NCCL WARN socketStartConnect: Connect to 10.0.0.2<4000> failed : No route",
+    "communication-error": "ncclSystemError: System call failed",
+    "nccl-duplicate-gpu": "DistBackendError: NCCL error\nncclInvalidUsage: x\nLast error:\nDuplicate GPU detected : rank 1",
+    "nccl-ib-memlock": "NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory",
+    "nccl-library-symbol-mismatch": "ImportError: libtorch_cuda.so: undefined symbol: ncclCommSplit",
+    "mkl-threading-layer-conflict": "Error: MKL_THREADING_LAYER=INTEL is incompatible with libgomp.so.1",
+    "windows-dll-missing": 'OSError: [WinError 126] Modul nicht gefunden. Error loading "fbgemm.dll"',
+    "gloo-unsupported-device": "RuntimeError: makeDeviceForInterface(): unsupported gloo device",
+    "own-hostname-unresolvable": "[W] [c10d] The IPv6 network addresses of (box, 1) cannot be retrieved (gai error: -2 - x)",
+    "reverse-dns-slow": "".join(
+        f"[W 10:00:{s}0.1] The hostname of the client socket cannot be retrieved\n" for s in range(4)
+    ),
+}
+
+
+@pytest.mark.parametrize("cause", SIGNS)
+def test_each_sign_gives_its_cause(cause):
+    assert root(f"starting\n{SIGNS[cause]}\n")[0] == cause
+
+
+def test_what_a_log_cannot_decide_is_left_open_with_a_way_to_decide():
+    first, *rest = read(
+        "[Rank 3] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=1, OpType=ALLREDUCE)\n"
+    )
+    assert (first.cause, first.rank) == ("collective-timeout", None)
+    assert "--only gpu.all-reduce" in {result.cause: result.summary for result in rest}["nccl-p2p-broken"]
+
+
+def test_the_catalogue_is_consistent():
+    catalogue = causes.catalogue()
+    for entry in catalogue.values():
+        assert {entry.refines, *(other for other, _ in entry.maybe)} <= {None, *catalogue}
+        for pattern in (*entry.signatures, *entry.when, *(p for _, when in entry.maybe for p in when)):
+            assert min(map(len, sieve.literals(pattern))) >= 4, pattern  # or reading would be slow
+
+
+def test_an_enormous_line_is_read():
+    assert root("x" * 30_000_000 + " RuntimeError: Socket Timeout " + "y" * 30_000_000)[0] == "store-timeout"
+
+
+def test_what_is_no_log_is_refused(tmp_path):
+    (tmp_path / "weights").write_bytes(random.Random(0).randbytes(3_000_000))
+    (tmp_path / "empty").touch()
+    (tmp_path / "bad.gz").write_bytes(b"\x1f\x8b" + bytes(range(200)))
+    for name, words in (
+        ("weights", "not a text log"),
+        ("empty", "is empty"),
+        ("bad.gz", "cannot be read"),
+        ("none", "cannot be read"),
+    ):
+        assert diagdist("explain", tmp_path / name).refused(words)
+
+
+PIECES = [
+    *RAISED.splitlines(keepends=True),
+    *SIGNS.values(),
+    "\n",
+    "\r",
+    "9" * 5000,
+    "Fatal Python error: Aborted\n",
+    "\u0663",
+]
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=300)
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=9), max_size=25), st.integers(50, 5000))
+def test_any_mixture_gives_a_report(pieces, chunk):
+    results = read("".join(pieces), chunk)
+    assert len({result.id for result in results}) == len(results)
