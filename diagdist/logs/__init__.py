@@ -20,7 +20,9 @@ def explain(paths: Sequence[str]) -> Report:
         if is_text or reader.events:
             readers.append(reader)
         else:
-            unusable.append(f"{name}: {'is not a text log' if reader.size else 'is empty'}")
+            unusable.append(
+                f"{'standard input' if name == '-' else name}: {'is not a text log' if reader.size else 'is empty'}"
+            )
     if not readers:
         raise UsageError(unusable[0])
     return verdict.report(

@@ -144,6 +144,9 @@ class Reader:
     def _read(self, chunk: bytes) -> None:
         if b"\x1b" in chunk:
             chunk = _COLOUR.sub(b"", chunk)
+        chunk = chunk.replace(
+            "\N{NO-BREAK SPACE}".encode(), b" "
+        )  # from a log that was copied off a web page
         passages = list(_patterns().sieve.passages(chunk))
         if self._open_until > self.lines:  # a passage ran off the end of the last chunk
             passages[0] = 0, max(passages[0][1], min(len(chunk), sieve.MAX_LINE))

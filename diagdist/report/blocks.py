@@ -88,4 +88,4 @@ def spans(line: Line) -> list[Span]:
                 if isinstance(span, Link)
                 else type(span)(**{**vars(span), "text": one_line(span.text, 2000)})
             )
-    return [span for span in found if span not in ("", Code(""))]
+    return [span for span in found if getattr(span, "text", span)]

@@ -80,7 +80,7 @@ def _states(words: list[str]) -> Line:
 def _single(report: Report, log_limit: int | None) -> list[Block]:
     blocks: list[Block] = [
         Heading(2, (f"diagdist {report.command}: {headline(report)}",)),
-        paragraph(Code(system_line(report)), f" {tally(report)}."),
+        paragraph(Code(system_line(report)), f"{': ' * bool(system_line(report))}{tally(report)}."),
     ]
     found, best = findings(report), best_fixes(report)
     for finding in found:
@@ -103,15 +103,13 @@ def finding_blocks(finding: Finding, best: list[Fix], system: str) -> Iterator[B
         yield paragraph(f"{cause.explanation} ", link(cause.link) if cause.link else "")
     yield from (_job_details if root.family in ("log", "job") else _other_checks)(finding)
     if finding.steps:
-        rows = (
-            ((step.fix.text,), (Strong(step.outcome, "pass") if step.works else step.outcome,))
-            for step in finding.steps
-        )
+        rows = (((step.fix.text,), (Strong(step.good_news, "pass"), step.bad_news)) for step in finding.steps)
         yield Table(("Fix", "Result"), tuple(rows))
     for fix in (step.fix for step in finding.steps if step.fix in best):
         yield paragraph(shells.HOOK_ADVICE if fix.hook else "To apply it, in the shell that starts the job:")
         for shell in shells.of(system):
-            yield Verbatim(shells.to_paste(fix, shell), shell.name.lower())
+            name = f"{shell.comment} {shell.name}\n" * (shell is not shells.POSIX)
+            yield Verbatim(name + shells.to_paste(fix, shell), shell.name.lower())
     if (result := finding.reproduced_by) and result.reproducer:
         yield paragraph(
             Strong("Reproducer"),

@@ -22,11 +22,14 @@ class Step:
         return bool(self.helped) and all(check.startswith("host.") for check in self.did_not_help)
 
     @property
-    def outcome(self) -> str:
-        parts = [f"verified here for {', '.join(self.helped)}"] if self.helped else []
+    def good_news(self) -> str:
+        return f"verified here for {', '.join(self.helped)}" if self.helped else ""
+
+    @property
+    def bad_news(self) -> str:
         if self.did_not_help:
-            parts.append(f"tried, and did not help {', '.join(self.did_not_help)}")
-        return "; ".join(parts) or "not tried"
+            return f"{'; ' * bool(self.helped)}tried, and did not help {', '.join(self.did_not_help)}"
+        return "" if self.helped else "not tried"
 
 
 @dataclass(frozen=True)

@@ -149,7 +149,7 @@ class Group:
 def groups(grid: Report) -> list[Group]:
     """Those that make the grid red come first."""
     found: dict[tuple[str, Status], list[tuple[Report, Finding]]] = {}
-    for report in grid.cells:
+    for report in sorted(grid.cells, key=lambda report: version_order(torch_of(report))):
         for finding in findings(report):
             if (root := finding.root).id != "matrix.cell":
                 found.setdefault((root.cause or root.id, root.status), []).append((report, finding))

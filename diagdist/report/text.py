@@ -151,7 +151,9 @@ def _evidence(page: Page, finding: Finding) -> None:
 def _step(page: Page, step: Step, is_best: bool, user_shells: Sequence[shells.Shell]) -> None:
     heading = "Fix" if is_best else "Works" if step.works else "No help" if step.did_not_help else "Next"
     page.prose(
-        f"{step.fix.text.removesuffix('.')} ({step.outcome})", field(heading), "bold" if is_best else ""
+        f"{step.fix.text.removesuffix('.')} ({step.good_news}{step.bad_news})",
+        field(heading),
+        "bold" if is_best else "",
     )
     if step.fix.is_setting and heading != "No help":
         if step.fix.hook:
