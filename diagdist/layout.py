@@ -128,6 +128,10 @@ def build(flags: Flags) -> Layout:
             f"across nodes the doctor knows static and c10d rendezvous, not {backend}; use --master-addr for the check"
         )
     host, port = split_endpoint(flags.get("rdzv_endpoint", ""))
+    if not host and backend == "c10d":
+        raise UsageError(
+            "c10d rendezvous ignores --master-addr; without --rdzv-endpoint each node waits on its own"
+        )
     if not host:
         host, port = flags.get("master_addr", ""), flags.get("master_port", "")
     if not host:

@@ -124,14 +124,14 @@ def test_srun(tmp_path):
     (tmp_path / "slurm.conf").write_text("\n".join(lines) + "\n")
     doctor = shlex.join([*DIAGDIST, "doctor", "--cluster", "--format=json"])
     start = f"export SLURM_CONF={tmp_path}/slurm.conf; cd {tmp_path}"
-    first = f"""{start}; mkdir /run/slurm; mungekey --keyfile=/run/munge.key
+    first = f"""{start}; mkdir /run/slurm /run/slurmd-node0 /run/slurmd-node1; mungekey --keyfile=/run/munge.key
         munged --force --key-file=/run/munge.key --socket=/run/munge.socket \\
             --pid-file=/run/m.pid --log-file=/run/m.log --seed-file=/run/m.seed
         slurmctld -D >&2 & slurmd -D >&2 &
         trap "touch done" EXIT
-        for _ in $(seq 120); do [ "$(sinfo -h -t idle -o %D)" = 2 ] && break; sleep 1; done
-        sbatch -N2 --wait --output=batch.log --wrap {shlex.quote(doctor)} >&2 || true
-        timeout 300 srun -N2 --output=%n.json {doctor}; cat 0.json"""
+        for _ in $(seq 40); do [ "$(sinfo -h -t idle -o %D)" = 2 ] && break; sleep 1; done
+        timeout 60 sbatch -N2 --wait --output=batch.log --wrap {shlex.quote(doctor)} >&2 || true
+        timeout 120 srun -N2 --output=%n.json {doctor}; cat 0.json"""
     second = f"{start}; until [ -e /run/munge.socket ]; do sleep 1; done\n"
     second += "slurmd -D >&2 & until [ -e done ]; do sleep 1; done"
     run = on_hosts(["sh", "-ec", first], ["sh", "-ec", second])[0]

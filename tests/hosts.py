@@ -40,12 +40,11 @@ def main(commands, setup=None, hosts=None):
                 (
                     output,
                     [
-                        "ip",
-                        "netns",
-                        "exec",
-                        f"n{number}",
+                        "nsenter",
+                        f"--net=/run/netns/n{number}",
                         "unshare",
                         "--uts",
+                        "--mount",
                         "sh",
                         "-ec",
                         script,

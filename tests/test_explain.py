@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from diagdist import causes
-from diagdist.logs import explain, sieve, verdict
-from diagdist.logs.events import Reader
+from diagdist.logs import explain, findings, sieve
+from diagdist.logs.reader import Reader
 
 LOGS = CHECKOUT / "tests/data/logs"
 CAUSES = {
@@ -32,7 +32,7 @@ def read(text, chunk=2**20):
     for start in range(0, len(data), chunk):
         reader.feed(data[start : start + chunk])
     reader.close()
-    return verdict.from_logs([reader])
+    return findings.from_logs([reader])
 
 
 def root(text):
@@ -210,3 +210,48 @@ PIECES = [
 def test_any_mixture_gives_a_report(pieces, chunk):
     results = read("".join(pieces), chunk)
     assert len({result.id for result in results}) == len(results)
+
+
+def raised(rank, message, function="<module>"):
+    tag = "" if rank is None else f"[rank{rank}]: "
+    return f'{tag}Traceback (most recent call last):\n{tag}  File "t.py", line 1, in {function}\n{tag}    f()\n{tag}{message}\n'
+
+
+STEPS, BAD = "step\n" * 200, "ValueError: bad"
+SUMMARY = "  host      : n1\n  rank      : 9 (local_rank: 1)\n  exitcode  : 1 (pid: 5)\nChildFailedError: \n"
+CHAINED = "\nDuring handling of the above exception, another exception occurred:\n\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (SIGNS["own-hostname-unresolvable"] + "\n" + STEPS, None),
+        ("metrics: Address already in use\n" + STEPS, None),
+        (raised(None, "ModuleNotFoundError: No module named 'apex'") + STEPS, None),
+        (SIGNS["master-unreachable"] + "\n" + STEPS + raised(1, BAD), ("worker-exception", 1)),
+        (raised(0, "RuntimeError: Socket Timeout") + raised(1, BAD), ("worker-exception", 1)),
+        (
+            raised(None, "KeyError: 1", "get") + CHAINED + raised(None, SIGNS["gloo-op-unsupported"]),
+            ("gloo-op-unsupported", None),
+        ),
+        (
+            SIGNS["job-stopped"] + "\n" + raised(0, BAD) + "srun: error: a: task 0: Killed\n",
+            ("job-stopped", None),
+        ),
+        (re.sub("(?m)^(?=.)", "[default1]:", raised(None, BAD)) + SUMMARY, ("worker-exception", 9)),
+        (re.sub("(?m)^(?=.)", "1: ", raised(None, BAD) + SUMMARY), ("worker-exception", 9)),
+        (
+            "\u256d\u2500 Traceback (most recent call last) \u2500\u256e\n\u2502 t.py:9 in f \u2502\n"
+            + BAD
+            + "\n",
+            ("worker-exception", None),
+        ),
+        (
+            "mpirun noticed that process rank 3 with PID 0 on node a1 exited on signal 9 (Killed).\n",
+            ("worker-killed", 3),
+        ),
+    ],
+    ids=range(11),
+)
+def test_order_and_context_decide(text, expected):
+    assert root(text) == expected

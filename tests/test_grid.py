@@ -40,6 +40,7 @@ def report(system, torch, status, python="3.10"):
             "Linux 2.7.1 pass, Linux 2.8.0 fail, Linux 2.9.1 fail, Linux 2.14.1 pass",
             "passes on 2.7.1, fails on 2.8.0 to 2.9.1, passes from 2.14.1",
         ),
+        ("Linux 2.3.1 pass, Linux 2.4.0 fail, Linux 2.5.0 blocked", "passes on 2.3.1, fails on 2.4.0"),
         ("Linux 2.3.1 blocked, Linux 2.4.0 fail", "fails on 2.4.0"),
         ("Linux 2.2.1 fail 3.12, Linux 2.2.1 pass 3.11", "fails on 2.2.1, Python 3.12 only"),
     ],

@@ -85,6 +85,11 @@ def test_a_mistake_is_named_with_its_line(load, text, message):
         load(text)
 
 
+def test_a_range_takes_a_series_as_a_whole(load):
+    matrix = load(CLEAN.replace('"2.10"', "2.3, 2.4, 2.5") + 'exclude: [{torch: ">2.4"}, {torch: "<=2.3"}]')
+    assert [cell.torch for cell in matrix.cells] == ["2.4.1"]
+
+
 def test_init_writes_a_working_matrix_and_overwrites_nothing(tmp_path):
     assert diagdist("matrix", "init", cwd=tmp_path).code == 0
     assert (tmp_path / ".github/workflows/diagdist.yml").exists()

@@ -36,6 +36,15 @@ def cleaned(text, identity=ME):
             "HF_TOKEN=REDACTED --api-key REDACTED REDACTED",
         ),
         ("Bearer abc.def.ghi ghp_" + "a1" * 18 + " a.b@c.org", "Bearer REDACTED REDACTED REDACTED"),
+        (
+            "Using eth0:2001:db8:4::200e<0>, /scratch/ana/x, host=gpu17",
+            "Using eth0:ip-1<0>, /scratch/user-1/x, host=host-1",
+        ),
+        (
+            "DB_PASS=abcd password: 'a b, c' s3://u:p/w@x.corp",
+            "DB_PASS=REDACTED password: 'REDACTED' s3://REDACTED@host-1",
+        ),
+        ("lightning.Error, see https://lightning.ai/docs", "lightning.Error, see https://host-1/docs"),
         ("\x1b[1mzelda\x1b[0m", "user-1"),
     ],
 )
@@ -48,6 +57,7 @@ def test_what_is_hidden(text, expected):
     [
         "/root/x on localhost at 127.0.1.1, 0.0.0.0 and [::1]:80",
         "zeldas c10d::add at 12:34:56, cudnn==9.1.0.70, max_tokens=4096",
+        "f(master_addr=args.addr, pad_token_id=50256), libcudnn.so.9.1.0.70, pair.cc:1234, c10d.py:2169",
         "https://pytorch.org/docs/stable/elastic/errors.html",
     ],
 )

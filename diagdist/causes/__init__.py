@@ -40,6 +40,8 @@ class Entry:
     check: str  # how to confirm it
     in_warnings: bool
     doctor_only: bool
+    generic: bool  # other programs print the same words
+    frames: re.Pattern[str] | None  # what a traceback must pass through
 
     def fixes(self, check_id: str) -> tuple[Fix, ...]:
         return tuple(candidate.fix for candidate in self.candidates if candidate.suits(check_id))
@@ -88,6 +90,8 @@ def _entry(item: dict[str, Any]) -> Entry:
         item.get("check", ""),
         item.get("in_warnings", False),
         item.get("doctor_only", False),
+        item.get("generic", False),
+        re.compile(item["frames"]) if "frames" in item else None,
     )
 
 

@@ -129,6 +129,7 @@ def _across_nodes(arguments: argparse.Namespace, flags: dict[str, str]) -> int:
     if arguments.only or arguments.skip or arguments.full:
         raise UsageError("--only, --skip and --full are for one machine; across nodes every layer is checked")
     job, options = layout.build(flags), _options(arguments, flags)
+    output.prepare(arguments.out)
     with output.LiveProgress() as progress:
         verdict = run_interruptibly(cluster.diagnose(job, options, arguments.join_timeout, progress))
     output.show(verdict.report, arguments)

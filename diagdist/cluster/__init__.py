@@ -71,7 +71,7 @@ async def diagnose(layout: Layout, options: Options, join_timeout: float, progre
                 hosts,
                 time.monotonic() - began,
             )
-    return Verdict(report, finish.is_writer if finish and shared else bool(hubs) and steps.owns_master)
+    return Verdict(report, finish.is_writer if finish and shared else steps.owns_master and not layout.rank)
 
 
 async def _take_part(

@@ -67,6 +67,10 @@ class Hub:
             )
 
     def _has_enough(self) -> bool:
+        for number in reversed(range(len(self._nodes))):
+            if self._channels[number].has_closed():  # its doctor may have been started again
+                self._channels.pop(number).close()
+                del self._nodes[number]
         count, agree = len(self._nodes), all(node.hello.nnodes == self._layout.nnodes for node in self._nodes)
         if agree and count >= self._layout.most:
             return True

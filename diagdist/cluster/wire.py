@@ -173,6 +173,18 @@ class Channel:
             raise Lost("it sent something that is not part of this exchange") from None
         return message
 
+    def has_closed(self) -> bool:
+        """For a peer that has nothing to send but heartbeats."""
+        try:
+            while data := self.connection.recv(2**12):
+                if data.strip():
+                    break
+        except BlockingIOError:
+            return False
+        except OSError:
+            pass
+        return True
+
     def close(self) -> None:
         if self._heart:
             self._heart.cancel()

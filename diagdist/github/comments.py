@@ -40,8 +40,9 @@ def find_issue(text: str, variables: Mapping[str, str]) -> Issue:
     if not found:
         raise UsageError(f"{text!r} is neither OWNER/REPO#NUMBER nor the URL of an issue or a pull request")
     api_url = variables.get("GITHUB_API_URL", "").strip() or DEFAULT_URL
-    host = found.groupdict().get("host", "github.com").lower()
-    if host != "github.com" and host.partition(":")[0] != _host_of(api_url):
+    host = found.groupdict().get("host", "").lower()
+    is_proxied = host == "github.com" and api_url.startswith("http://")  # only loopback may be plain http
+    if host and not is_proxied and host.partition(":")[0] != _host_of(api_url):
         raise UsageError(f"the issue is on {host}; set GITHUB_API_URL to that server's API")
     return Issue(found["repository"], int(found["number"]), api_url)
 

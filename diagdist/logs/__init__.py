@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 
 from diagdist.errors import UsageError
-from diagdist.logs import sources, verdict
-from diagdist.logs.events import Reader
+from diagdist.logs import findings, sources, verdict
+from diagdist.logs.reader import Reader
 from diagdist.report.model import UNKNOWN, Environment, Report
 
 
@@ -17,7 +17,7 @@ def explain(paths: Sequence[str]) -> Report:
             is_text = is_text or sources.looks_like_text(chunk)
             reader.feed(chunk)
         reader.close()
-        if is_text or reader.events:
+        if is_text or reader.events.latest:
             readers.append(reader)
         else:
             unusable.append(
@@ -26,5 +26,5 @@ def explain(paths: Sequence[str]) -> Report:
     if not readers:
         raise UsageError(unusable[0])
     return verdict.report(
-        "explain", verdict.from_logs(readers), Environment(UNKNOWN, UNKNOWN, None), time.monotonic() - began
+        "explain", findings.from_logs(readers), Environment(UNKNOWN, UNKNOWN, None), time.monotonic() - began
     )

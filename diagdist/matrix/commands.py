@@ -20,7 +20,12 @@ async def run(
     """A string is for the system's shell. `say` gets the output as it comes, in whole lines."""
     with Supervisor() as supervisor, supervisor.job() as job:
         if isinstance(command, str) and sys.platform == "win32":
-            (job.folder / "test.cmd").write_text(f"@{command}\n")  # cmd's own quoting survives only in a file
+            script = "".join(
+                f"@{line}\n@if %errorlevel% neq 0 exit /b %errorlevel%\n"
+                for line in command.splitlines()
+                if line.strip()
+            )
+            (job.folder / "test.cmd").write_text(script)  # cmd's own quoting survives only in a file
             command = ["cmd", "/d", "/c", job.folder / "test.cmd"]
         elif isinstance(command, str):
             command = ["sh", "-ec", command]

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from diagdist.doctor import diagnose, selection
@@ -12,6 +13,7 @@ from diagdist.fixes import applying
 from diagdist.matrix import commands
 from diagdist.matrix.environment import Environment, NotInstalled
 from diagdist.matrix.plan import Cell, Plan
+from diagdist.matrix.rules import Rule
 from diagdist.probes.check import Options
 from diagdist.report import bundle, loading, model
 from diagdist.report.findings import best_fixes
@@ -81,10 +83,13 @@ def judged(report: Report, cell: Cell, plan: Plan, installed: str) -> Report:
     expected = [r.id for r in report.results if r.status == "fail" and any(rule.covers(r) for rule in rules)]
     # A failure that another one has blocked has not gone.
     all_ran = not any(result.status == "skip" and result.due_to for result in report.results)
-    gone = [
-        rule for rule in rules if all_ran and not any(r.is_problem and rule.covers(r) for r in report.results)
-    ]
+    gone = [rule for rule in rules if all_ran and _has_gone(rule, report)]
     fixed = dict.fromkeys(rule.cause or rule.check or "" for rule in gone)
     return replace(
         report, cell=model.Cell(cell.id, cell.os, cell.python, cell.torch, tuple(expected), tuple(fixed))
     )
+
+
+def _has_gone(rule: Rule, report: Report) -> bool:
+    is_tested = any(r.status == "pass" and fnmatchcase(r.id, rule.check or "*") for r in report.results)
+    return is_tested and not any(result.is_problem and rule.covers(result) for result in report.results)

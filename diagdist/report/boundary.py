@@ -22,13 +22,17 @@ def describe(group: Group, grid: Report) -> str:
         is_shown = any(low <= _order(report) <= high for report in elsewhere)
         notes.append(f"{' and '.join(systems)} only" if is_shown else f"seen only on {' and '.join(systems)}")
     clear = [report for report in clear if _system(report) in systems]
+    newest = max(_order(report) for report in grid.cells if _system(report) in systems)
     pythons, versions = sorted(set(map(_python, hit)), key=version_order), set(map(torch_of, hit))
     beside = [report for report in clear if torch_of(report) in versions]
     if beside and not any(_python(report) in pythons for report in beside):
         notes.append(f"Python {' and '.join(pythons)} only")
         clear = [report for report in clear if _python(report) in pythons]
     return ", ".join(
-        [*_releases(versions, set(map(torch_of, clear)), "warns" if status == "warn" else "fails"), *notes]
+        [
+            *_releases(versions, set(map(torch_of, clear)), "warns" if status == "warn" else "fails", newest),
+            *notes,
+        ]
     )
 
 
@@ -37,7 +41,7 @@ def _passes(report: Report, checks: set[str]) -> bool:
     return bool(ran) and all(result.status == "pass" for result in ran)
 
 
-def _releases(hit: set[str], clear: set[str], verb: str) -> list[str]:
+def _releases(hit: set[str], clear: set[str], verb: str, newest: tuple[float, ...]) -> list[str]:
     def kind(version: str) -> str:
         return "passes" if version not in hit else f"{verb} in some cells" if version in clear else verb
 
@@ -48,7 +52,7 @@ def _releases(hit: set[str], clear: set[str], verb: str) -> list[str]:
     for number, (word, run) in enumerate(runs):
         if number == 0 and word == "passes":
             parts.append(f"passes on {run[-1]}")
-        elif number == len(runs) - 1 and number:
+        elif number and (version_order(run[-1]) == newest or (word == "passes" and number == len(runs) - 1)):
             parts.append(f"{word} from {run[0]}")
         else:
             parts.append(f"{word} on {run[0]}" + (f" to {run[-1]}" if len(run) > 1 else ""))

@@ -6,7 +6,15 @@ from dataclasses import replace
 from diagdist.report.grid import label, system_of, torch_of
 from diagdist.report.model import Change, Report, Result
 
-KINDS = ("newly failing", "newly warning", "newly fixed", "no longer tested", "environment", "cells")
+KINDS = (
+    "newly failing",
+    "newly warning",
+    "newly fixed",
+    "no longer tested",
+    "environment",
+    "package",
+    "cells",
+)
 
 
 def against(report: Report, earlier: Report) -> Report:
@@ -38,10 +46,14 @@ def _differences(earlier: Report, report: Report, cell: str) -> Iterator[Change]
         old, new = before.get(check), now.get(check)
         if kind := _kind(old, new):
             yield Change(kind, cell, check, _described(old), _described(new))
-    old_facts, new_facts = _facts(earlier), _facts(report)
-    for name in {**new_facts, **old_facts}:
-        if old_facts.get(name) != new_facts.get(name):
-            yield Change("environment", cell, name, old_facts.get(name, "none"), new_facts.get(name, "none"))
+    yield from _changed("environment", cell, _facts(earlier), _facts(report))
+    yield from _changed("package", cell, earlier.environment.packages, report.environment.packages)
+
+
+def _changed(kind: str, cell: str, before: dict[str, str], now: dict[str, str]) -> Iterator[Change]:
+    for name in {**now, **before}:
+        if before.get(name) != now.get(name):
+            yield Change(kind, cell, name, before.get(name, "none"), now.get(name, "none"))
 
 
 def _kind(old: Result | None, new: Result | None) -> str | None:
@@ -67,4 +79,4 @@ def _described(result: Result | None) -> str:
 def _facts(report: Report) -> dict[str, str]:
     found = report.environment
     basics = {"OS": found.os, "Python": found.python, "torch": found.torch or "none"}
-    return {**found.details, **found.packages, **found.variables, **basics}
+    return {**found.details, **found.variables, **basics}

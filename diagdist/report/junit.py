@@ -3,8 +3,9 @@
 from dataclasses import replace
 from xml.etree import ElementTree
 
+from diagdist.report import grid
 from diagdist.report.findings import evidence_text
-from diagdist.report.model import Report
+from diagdist.report.model import Report, Result
 from diagdist.report.plain import one_line, plain
 
 _TAGS = {"fail": "failure", "error": "error", "skip": "skipped"}
@@ -13,9 +14,18 @@ _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 def render(report: Report) -> str:
     root = ElementTree.Element("testsuites", name="diagdist")
-    root.extend(map(_suite, report.cells or [report]))
+    root.extend(map(_suite, map(_red_if_not_run, report.cells) if report.cells else [report]))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _red_if_not_run(cell: Report) -> Report:
+    is_untested = grid.state(cell) == "NOT RUN" and not cell.count("fail")
+    return (
+        replace(cell, results=(*cell.results, Result("matrix.cell", "fail", "nothing was tested")))
+        if is_untested
+        else cell
+    )
 
 
 def _suite(report: Report) -> ElementTree.Element:

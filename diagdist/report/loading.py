@@ -38,7 +38,7 @@ def load(paths: Sequence[Path]) -> Report:
 
 
 def search(top: Path) -> list[Path]:
-    """Each bundle below `top`, even one that has lost its report; or else the JSON files in it."""
+    """Each bundle below `top`, even one that has lost its report; and the JSON and zip files in it."""
     found: list[Path] = []
     for number, (folder, inner, names) in enumerate(os.walk(top)):
         if number > MAX_FOLDERS or len(found) > MAX_REPORTS:
@@ -49,7 +49,16 @@ def search(top: Path) -> list[Path]:
             found.append(Path(folder))
         is_deep = len(Path(folder).relative_to(top).parts) >= MAX_DEPTH
         inner[:] = [] if is_bundle or is_deep else sorted(name for name in inner if not name.startswith("."))
-    return found or sorted(path for path in top.glob("*.json") if path.is_file())
+    loose = (path for path in top.iterdir() if path.suffix.lower() in (".json", ".zip") and path.is_file())
+    return found if top in found else found + sorted(path for path in loose if not found or _is_report(path))
+
+
+def _is_report(path: Path) -> bool:
+    """Beside bundles, a file that is something else is no lost cell."""
+    try:
+        return not read(path).cells
+    except UsageError:
+        return False
 
 
 def read(path: Path) -> Report:

@@ -17,59 +17,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from diagdist.report.model import Report
+from diagdist.report import private
+from diagdist.report.model import Change, Report
 from diagdist.report.plain import plain
 
 HIDDEN = "REDACTED"
-SECRET_NAME = re.compile(
-    "TOKEN(?!IZER|S)|SECRET|PASSW|PASSPHRASE|_PASS$|_PWD$|KEY(?!BOARD|MAP|RING)|CREDENTIAL|AUTH(?!OR_|ORITY|_SOCK)"
-)
-# These identify nobody, or are words that the report itself needs.
-_GENERIC = re.compile(
-    r"(user|host|ip)-\d+|root|admin(istrator)?|users?|runner(admin)?|ubuntu|debian|default|public|shared|guest|nobody"
-    r"|localhost(\.localdomain)?|ip6-\w+|linux|windows|python|(py)?torch|gloo|nccl|cuda|rank|store|master|worker|host"
-    r"|node|main|test|home|data|work|job|app|dev|gpu|cpu|the|child|launcher|diagdist|unknown|none|redacted|.|[\d.:]+"
-    r"|([\w-]+\.)*(github\.com|pytorch\.org|python\.org|nvidia\.com|pypi\.org|huggingface\.co|docker\.internal)",
-    re.IGNORECASE,
-)
-_HOST = r"([A-Za-z0-9][\w-]{0,62}(?:\.[\w-]{1,63}){0,8})"
-_USERS_IN_TEXT = (
-    re.compile(r"/(?:home\d?|Users|homes)/([\w.@-]{1,64})"),
-    re.compile(r"""(?i)[a-z]:[\\/]+(?:Users|home)[\\/]+([^\\/"'\n:*?<>|]{1,64}(?=[\\/])|[\w.-]{1,64})"""),
-)
-_HOSTS_IN_TEXT = tuple(
-    re.compile(pattern.replace("HOST", _HOST), re.MULTILINE)
-    for pattern in (
-        r"\bhost {2,}: HOST",  # torchrun's summary
-        r"(?:addresses of|connect to) \( ?HOST, \d",
-        r"\[HOST\]:\d",
-        r"(?<![\w.-])HOST:\d+:\d+ \[\d+\] ",  # NCCL
-        r"(?:machine's name|ADDR is|ENDPOINT is|-addr is|[Tt]he node) ' ?HOST",
-        r"(?:\b[a-z][a-z0-9+]{1,12}://(?:[^\s/]{0,300}@)?)HOST",
-        r"(?:(?i:master[_-]addr|rdzv[_-]endpoint|local[_-]addr|hostname)['\"]? *[=:] *['\"]?)HOST",
-        r"srun: error: HOST: task",
-        r"\*\*\* (?:JOB|STEP) \S+ ON HOST",
-        r"localhost is [\w.:]+, HOST is ",
-    )
-)
-_SECRETS = tuple(
-    re.compile(pattern)
-    for pattern in (
-        r"(?<=://)(?P<secret>[^\s/]{1,300})(?=@)",
-        r"(?i)(?:token(?!s|iz)|secret|passw(?:or)?d|pwd|api[_-]?key|access[_-]?key|credential|signature|[?&]sig|[?&]key)"
-        r"[\w-]{0,30}['\"]?(?: ?= ?|: ?)['\"]?(?P<secret>[^\s'\"&,;)]{4,})",
-        r"(?i)--[\w-]{0,30}(?:token|secret|password|api[_-]key) +(?P<secret>[^\s-]\S{3,})",
-        r"\b(?:Bearer|Authorization: (?:Basic|token)) (?P<secret>[\w.~+/=-]{8,})",
-        r"(?<![A-Za-z0-9])(?P<secret>(?:gh[pousr]_|github_pat_|glpat-|sk-|xox[a-z]-|pypi-|AIza)[\w-]{16,}|hf_[A-Za-z0-9]{16,}"
-        r"|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,2000}\.[\w-]{8,}\.[\w-]*)",
-        r"(?P<secret>-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----[^-]*)",
-        r"(?<![\w.+/:-])(?!REDACTED@)(?P<secret>[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,5}\.[A-Za-z]{2,20})\b",
-    )
-)
-_ADDRESS = re.compile(
-    r"(?<!\d)(?<!\d\.)(?<!==)(?<!ersion )\d{1,3}(?:\.\d{1,3}){3}(?!\d|\.\d)"
-    r"|(?<![\w:])[23fF][0-9a-fA-F]{3}(?::[0-9a-fA-F]{0,4}){2,7}(?![\w:])"
-)
 _COMMENT_OR_STRING = re.compile(r'#.*|"[^"\n]*"')
 # Fields that hold ids and catalogue text, never anything from the machine.
 _KEPT = (
@@ -113,7 +65,7 @@ def this_machine() -> Identity:
     secrets = [
         value
         for name, value in os.environ.items()
-        if SECRET_NAME.search(name.upper()) and len(value) >= 8 and not os.path.isabs(value)
+        if private.SECRET_NAME.search(name.upper()) and len(value) >= 8 and not os.path.isabs(value)
     ]
     homes = [os.path.expanduser("~"), *values("HOME USERPROFILE")]
     return Identity(tuple(users), (socket.gethostname(), *hosts), tuple(homes), tuple(secrets))
@@ -139,7 +91,14 @@ def _named_hosts(report: Report) -> Iterator[str]:
         yield from _named_hosts(cell)
     yield from report.hosts
     yield from (result.host for result in report.results if result.host)
-    for variables in (report.environment.variables, *(result.variables for result in report.results)):
+    changed = [
+        {change.name: value} for change in report.changes or () for value in (change.before, change.after)
+    ]
+    for variables in (
+        *changed,
+        report.environment.variables,
+        *(result.variables for result in report.results),
+    ):
         for name, value in variables.items():
             if name.endswith(("_ADDR", "_ENDPOINT", "_COMM_ID")):
                 yield value.strip().rpartition("/")[2].partition(":")[0]
@@ -149,6 +108,14 @@ def _rewrite(value: Any, change: Callable[[str, str], str], field: str = "") -> 
     """A copy in which `change(text, field name)` has replaced every string."""
     if field in _KEPT:
         return value
+    if isinstance(value, Change) and value.kind == "package":
+        return value
+    if (
+        isinstance(value, Change)
+        and value.kind == "environment"
+        and private.SECRET_NAME.search(value.name.upper())
+    ):
+        value = dataclasses.replace(value, before=HIDDEN, after=HIDDEN)
     if isinstance(value, str):
         return change(value, field)
     if isinstance(value, tuple):
@@ -156,7 +123,7 @@ def _rewrite(value: Any, change: Callable[[str, str], str], field: str = "") -> 
     if isinstance(value, dict):
         return {
             change(key, field): HIDDEN
-            if field == "variables" and item and SECRET_NAME.search(key.upper())
+            if field == "variables" and item and private.SECRET_NAME.search(key.upper())
             else _rewrite(item, change, field)
             for key, item in value.items()
         }
@@ -177,11 +144,11 @@ class Redactor:
         users = [
             *identity.users,
             *(re.split(r"[\\/]", home)[-1] for home in homes),
-            *_found(_USERS_IN_TEXT, everything),
+            *_found(private.USERS, everything),
         ]
         hosts = [
             host
-            for host in (*identity.hosts, *more_hosts, *_found(_HOSTS_IN_TEXT, everything))
+            for host in (*identity.hosts, *more_hosts, *_found(private.NODES, everything))
             if _is_personal(host)
         ]
         self._secrets = _any_of(identity.secrets, "{}")
@@ -195,12 +162,16 @@ class Redactor:
 
     def clean(self, text: str, addresses: bool = True) -> str:
         text = self._secrets.sub(HIDDEN, plain(text))
-        for pattern in _SECRETS:
+        for pattern in private.SECRETS:
             text = pattern.sub(_hide_secret, text)
         text = self._homes.sub("~", text)
         text = self._hosts.sub(lambda found: self._stand_in("host", found[0].partition(".")[0]), text)
+        text = private.URL_HOST.sub(self._server, text)
         text = self._users.sub(lambda found: self._stand_in("user", found[0]), text)
-        return _ADDRESS.sub(self._address, text) if addresses else text
+        return private.ADDRESS.sub(self._address, text) if addresses else text
+
+    def _server(self, found: re.Match[str]) -> str:
+        return (found[1] or "") + self._stand_in("host", found[2]) if _is_personal(found[2]) else found[0]
 
     def _address(self, found: re.Match[str]) -> str:
         try:
@@ -224,7 +195,7 @@ def _found(patterns: Iterable[re.Pattern[str]], text: str) -> list[str]:
 
 
 def _is_personal(name: str) -> bool:
-    return bool(name) and not _GENERIC.fullmatch(name)
+    return bool(name) and not private.GENERIC.fullmatch(name)
 
 
 def _any_of(words: Iterable[str], template: str) -> re.Pattern[str]:

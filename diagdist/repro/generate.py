@@ -36,7 +36,7 @@ _OWN_TEMPORARY_FILES = 'os.environ["TMPDIR"] = tempfile.tempdir = folder'  # lau
 _CLUSTER_MAIN = """\
 if __name__ == "__main__":
     faulthandler.dump_traceback_later(90, exit=True)
-    os.environ.update(NODES_BACKEND="gloo", NODES_WORLD_SIZE="{world_size}")
+    os.environ.update(NODES_BACKEND="{backend}", NODES_WORLD_SIZE="{world_size}")
     all_reduce_across_nodes(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))"""
 _ONE_LAUNCHER = "sys.exit(subprocess.call(command, timeout=2 * TIMEOUT))"
 _AGENTS = """\
@@ -97,8 +97,10 @@ def generate(request: Request) -> str:
 
 def for_cluster(result: Result, environment: Environment, flags: Sequence[str], world_size: int) -> str:
     """A script for torchrun, which the user starts on every node."""
-    scenario = cluster.all_reduce_across_nodes
-    code = "\n\n\n".join([*extract.definitions(scenario), _CLUSTER_MAIN.format(world_size=int(world_size))])
+    scenario, backend = cluster.all_reduce_across_nodes, "nccl" if result.id == "cluster.nccl" else "gloo"
+    code = "\n\n\n".join(
+        [*extract.definitions(scenario), _CLUSTER_MAIN.format(backend=backend, world_size=int(world_size))]
+    )
     header = {
         "Check": result.id,
         "Environment": f"torch {environment.torch}, Python {environment.python}, {environment.os}",

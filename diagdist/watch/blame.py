@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from diagdist import causes
 from diagdist.logs import verdict
-from diagdist.logs.events import Event, Reader, known_cause
+from diagdist.logs.events import Event, patterns
+from diagdist.logs.reader import Reader
 from diagdist.probes.evidence import describe_exit
 from diagdist.report.model import Evidence, Result
 from diagdist.watch import stacks
@@ -42,7 +43,7 @@ def first_failure(members: Members, log: Reader | None, is_hung: bool) -> list[R
             e
             for e in log.events
             if e.cause
-            and not e.is_doubtful
+            and e.is_fatal == "yes"
             and verdict.weight(e) <= verdict.VAGUE
             and e.cause not in ("worker-crashed", "worker-killed")
         ]
@@ -84,7 +85,7 @@ def _events(member: Member) -> Iterator[tuple[float, Event, bool]]:
         known = [
             found[0]
             for line in [*messages[:50], *error["error"].splitlines()[:20]]
-            if (found := known_cause(line[:4000])) and found[0].role != "noise"
+            if (found := patterns().cause_in(line[:4000])) and found[0].role != "noise"
         ]
         cause = min(known, key=lambda entry: entry.role != "cause").cause.id if known else None
         stack = _AGENT_FRAME.sub("", error["stack"])
@@ -134,7 +135,9 @@ def _events(member: Member) -> Iterator[tuple[float, Event, bool]]:
         text = f"{member.name} vanished: it was killed, or called os._exit"
         yield (
             member.gone_at,
-            Event("worker-exited", text, member.rank, stack=stacks.as_text(member.stack), is_doubtful=True),
+            Event(
+                "worker-exited", text, member.rank, stack=stacks.as_text(member.stack), is_fatal="unlikely"
+            ),
             False,
         )
 

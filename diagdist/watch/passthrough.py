@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from diagdist.logs.events import Reader
+from diagdist.logs.reader import Reader
 
 KEPT_BYTES = 100_000
 

@@ -59,6 +59,7 @@
     - Can't pickle (local object|<function|<class)
     - Can't get local object
     - Can't get attribute '\w+' on <module '__(mp_)?main__'
+  frames: multiprocessing|spawn|futures
   fixes:
     - text: Define it at the top level of an importable module, or launch a script with torchrun.
 

@@ -20,6 +20,7 @@
   explanation: The interpreter that was diagnosed cannot find torch. The job may use another one.
   signatures:
     - No module named 'torch'
+  generic: true
   fixes:
     - text: Name the job's interpreter with `diagdist doctor --python PATH`, or install torch in this one.
 
@@ -30,6 +31,7 @@
     wheel needs libomp140.x86_64.dll for fbgemm.dll and does not include it.
   signatures:
     - WinError 126\b.{0,400}\.dll
+  frames: 'torch.__init__\.py'
   fixes:
     - text: If this is torch 2.4.0, install 2.4.1 or later. Otherwise install Microsoft's Visual C++ Redistributable.
   link: https://github.com/pytorch/pytorch/issues/131662
@@ -117,7 +119,7 @@
     Gloo takes exact names, separated by commas, and each must have an address. NCCL's prefixes and
     its ^ and = forms do not apply.
   signatures:
-    - 'Unable to find address for: '
+    - '(?<!rp != nullptr\. )Unable to find address for: '
   variables: [GLOO_SOCKET_IFNAME]
   fixes:
     - text: Unset GLOO_SOCKET_IFNAME.
@@ -133,6 +135,7 @@
     - Failed to init uv loop
     - \bEMFILE\b
     - received 0 items of ancdata
+  generic: true
   fixes:
     - text: Run `ulimit -n 65536` in the shell that starts the job. If that is refused, raise the hard limit (Docker's `--ulimit nofile=65536`, systemd's LimitNOFILE, or limits.conf).
 
@@ -148,6 +151,7 @@
     - std::bad_alloc
     - Memory allocation still failed
     - The paging file is too small
+  generic: true
   fixes:
     - text: Run `ulimit -v unlimited` and `ulimit -d unlimited` in the shell that starts the job, or give the job more memory.
 
@@ -158,6 +162,7 @@
     - can't start new thread
     - (pthread_create|[Tt]hread creation) failed
     - '(RuntimeError: |BlockingIOError: \[Errno \d+\] |what\(\): +)Resource temporarily unavailable'
+  generic: true
   fixes:
     - text: Raise `ulimit -u` or the container's pids limit.
 
@@ -167,6 +172,7 @@
   signatures:
     - File too large
     - \bSIGX(CPU|FSZ)\b
+  generic: true
   fixes:
     - text: Raise the limit in the shell that starts the job. `ulimit -a` lists them.
 
@@ -198,6 +204,7 @@
   maybe:
     - {cause: ci-port-race, when: ['pytest|unittest|common_distributed|on \S+, port: \d+ already in use']}
   check: Run `diagdist doctor --only host.port --master-port PORT`, which names the holder.
+  generic: true
   fixes:
     - text: Stop the process that holds the port, or give torchrun another one with --master-port.
 
@@ -208,8 +215,11 @@
     machine by name. They retry until their timeout, with warnings that wrongly point to IPv6.
   signatures:
     - this machine's name '[^']*' (does not resolve|resolves to)
+    - 'rp != nullptr\. Unable to find address for: '
     - 'network addresses of \([^)]{1,300}\) cannot be retrieved \(gai error: (-2|-3|-5|8|11001)\b'
   in_warnings: true
+  maybe:
+    - {cause: master-unreachable, when: [The client socket has timed out]}
   fixes:
     - text: PET_LOCAL_ADDR=127.0.0.1 (for jobs on one machine)
       variables: {PET_LOCAL_ADDR: 127.0.0.1}
@@ -356,7 +366,7 @@
   title: NCCL ran out of shared memory
   explanation: NCCL's buffers between GPUs on one machine live in /dev/shm, which is too small or full.
   signatures:
-    - Error while (creating|attaching to) shared memory segment
+    - Error while (creating|attaching to) shared memory segment(?!.{0,200}No such file)
     - Call to posix_fallocate failed
     - failed to extend /dev/shm/nccl
     - 'Caught signal 7 \(Bus error: nonexistent physical address'
@@ -395,6 +405,7 @@
     - unsupported display driver / cuda driver combination
     - forward compatibility was attempted on non supported HW
   check: Run `diagdist doctor --only gpu.driver`.
+  generic: true
   fixes:
     - text: After a driver upgrade, reboot. Otherwise upgrade the driver, or install a torch built for an older CUDA.
 
@@ -504,6 +515,8 @@
     - Detected \d+ oom[-_]kill event
     - Child process with PID \d+ terminated with code -9
     - 'task \d+: (Killed|Out Of Memory)'
+    - exited on signal 9\b
+    - 'line \d+: +\d+ Killed  '
   fixes:
     - text: Look for an out-of-memory kill in `dmesg` or the cgroup's memory.events, and give the job more memory.
 
@@ -522,6 +535,8 @@
     - 'Windows fatal exception: access violation'
     - Segmentation fault +\(core dumped\)
     - 'task \d+: Segmentation fault'
+    - exited on signal (4|6|7|8|11)\b
+    - 'is killed by signal: (Segmentation fault|Aborted|Illegal instruction)'
     - terminate called after throwing an instance
   maybe:
     - {cause: collective-shape-mismatch, when: ['gloo::EnforceNotMet']}

@@ -22,6 +22,8 @@
   signatures:
     - waiting for (clients|workers)\. \d+/\d+ (clients|workers) joined
     - Timed out initializing process group in store based barrier
+    - Waiting in store based barrier
+  in_warnings: true
   maybe:
     - {cause: filestore-stale-file, when: [in store based barrier]}
     - {cause: slurm-task-count-mismatch, when: ['srun: |slurmstepd|MEMBER: ']}
@@ -61,7 +63,8 @@
   title: RDMA packets do not arrive
   explanation: Set-up over TCP worked, but InfiniBand or RoCE timed out. The GID index, the adapter or the switch is wrong.
   signatures:
-    - 'NET/IB ?: Got completion .{0,200}(error |status=)(12\b|IBV_WC_RETRY_EXC_ERR)'
+    - 'Got completion .{0,200}(error |status=)(12\b|IBV_WC_RETRY_EXC_ERR)'
+  role: vague  # a peer that has died gives the same
   fixes:
     - text: Test the link with perftest, then set NCCL_IB_GID_INDEX and NCCL_IB_HCA to match.
   link: https://github.com/NVIDIA/nccl/issues/426
@@ -88,6 +91,8 @@
     - Timed out waiting \S+ for (recv|send) operation to complete
     - is setting up NCCL communicator and retr[ei]+ving ncclUniqueId.{0,300}([Tt]ime(d )?out)
     - failed to pass monitoredBarrier
+    - Application timeout caused pair closure
+    - watchdog got stuck for
     - DDP expects same model across all ranks
   maybe:
     - {cause: slow-rank-timeout}
@@ -119,7 +124,8 @@
   role: follows
   signatures:
     - Connection closed by (remote )?peer
-    - '(RuntimeError|Dist\w+Error|what\(\)|gloo|c10d|NCCL).{0,400}Connection reset by peer'
+    - 'RuntimeError: Connection reset by peer'
+    - '(Dist\w+Error|what\(\)|gloo|c10d|NCCL).{0,400}Connection reset by peer'
     - TCPStore server has shut down too early
     - failed to recv, got 0 bytes
     - Did the remote server shutdown or crash
@@ -127,6 +133,8 @@
     - ncclRemoteError
     - remote process exit(ed|ing)
     - NCCL communicator was aborted
+    - RendezvousClosedError
+    - 'is killed by signal: (Terminated|Interrupt)'
     - has failed to (send a keep-alive heartbeat|shutdown the rendezvous)
   fixes:
     - text: Find the rank that stopped first, by giving `diagdist explain` every node's log, or by rerunning under `diagdist run`.
@@ -139,7 +147,10 @@
   signatures:
     - nccl(System|Internal|UnhandledCuda)Error
     - ncclInvalidUsage
+    - Error while attaching to shared memory segment
     - Gloo connectFullMesh failed
+    - 'pair\.cc:\d+\] (Read error|writev|Socket closed)'
+    - 'NET/IB\w? ?: ?Got completion'
     - The connection to the C10d store has failed
     - 'Dist(Backend|Network|Store)Error: '
   maybe:

@@ -7,6 +7,7 @@
   signatures:
     - Received (2|15|Signals\.SIG(INT|TERM)) death signal
     - 'got signal: (2|15)\b'
+    - 'failed \(exitcode: -15\)'
     - \*\*\* (JOB|STEP) \S+ ON \S+ CANCELLED AT
     - \bKeyboardInterrupt\s*$
   in_warnings: true

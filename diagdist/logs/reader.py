@@ -1,0 +1,61 @@
+"""Stream a log through the sieve, and hand the lines that get through to the parser, with their numbers."""
+
+import functools
+import re
+
+from diagdist.logs import sieve
+from diagdist.logs.events import patterns
+from diagdist.logs.parser import STRUCTURE, Parser
+
+_OVERLAP = 1000  # kept when a long line is cut
+_COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()  # in a log that was copied off a web page
+
+
+@functools.cache
+def _sieve() -> sieve.Sieve:
+    return sieve.Sieve([*patterns().literals, *STRUCTURE])
+
+
+class Reader(Parser):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.size = self.lines = 0
+        self._pending, self._is_in_passage = b"", False
+
+    def feed(self, data: bytes) -> None:
+        self.size += len(data)
+        data = self._pending + data
+        cut = data.rfind(b"\n") + 1
+        is_long = len(data) - cut > sieve.MAX_LINE
+        self._pending = data[-_OVERLAP:] if is_long else data[cut:]
+        if is_long or cut:
+            self._read(data if is_long else data[:cut])
+
+    def close(self) -> None:
+        if self._pending:
+            self.feed(b"\n")
+
+    def _read(self, chunk: bytes) -> None:
+        if b"\x1b" in chunk:
+            chunk = _COLOUR.sub(b"", chunk)
+        if _NO_BREAK_SPACE[1:] in chunk:
+            chunk = chunk.replace(_NO_BREAK_SPACE, b" ")
+        passages = list(_sieve().passages(chunk))
+        if self._is_in_passage:  # it ran off the end of the last chunk
+            passages[0] = 0, max(passages[0][1], chunk.rfind(b"\n", 0, sieve.MAX_LINE) + 1)
+        done = 0
+        for start, end in passages:
+            if (start := max(start, done)) < end:
+                self.lines += chunk.count(b"\n", done, start)
+                self._parse(chunk[start:end].decode(errors="replace"))
+                self.lines += chunk.count(b"\n", start, end)
+                done = end
+        self.lines += chunk.count(b"\n", done)
+        self._is_in_passage = done == len(chunk)
+
+    def _parse(self, passage: str) -> None:
+        for number, line in enumerate(passage.split("\n"), self.lines + 1):
+            for piece in line.split("\r"):  # a progress bar redraws itself within a line
+                for start in range(0, len(piece), sieve.MAX_LINE):
+                    self.take(piece[start : start + sieve.MAX_LINE + _OVERLAP], number)
