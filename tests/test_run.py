@@ -64,6 +64,7 @@ def test_a_hang_names_the_odd_rank(fault, causes, words, tmp_path):
     run, results = watched(tmp_path, fault, "--hang-after=5", "--kill-on-hang")
     assert (run.code, [result["cause"] for result in results], results[0]["rank"]) == (124, causes, 1)
     assert words in " ".join(run.err.split())
+    assert fault not in ("pool", "sleep") or "in misbehave" in run.err
 
 
 @pytest.mark.parametrize("fault", ["compute", "slow"])

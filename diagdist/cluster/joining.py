@@ -32,7 +32,11 @@ async def find_master(layout: Layout, deadline: float) -> tuple[list[str], Resul
                 "master-unreachable",
             )
         await asyncio.sleep(1)
-    return found[:4], Result("cluster.master-name", "pass", f"{layout.host} is {found[0]}")
+    return found[:4], Result(
+        "cluster.master-name",
+        "pass",
+        f"{layout.host} is {found[0] if found[0] != layout.host else 'an address'}",
+    )
 
 
 def is_own(address: str) -> bool:

@@ -104,7 +104,7 @@ def for_cluster(result: Result, environment: Environment, flags: Sequence[str], 
     header = {
         "Check": result.id,
         "Environment": f"torch {environment.torch}, Python {environment.python}, {environment.os}",
-        "Command": f"on each node, timeout 180 torchrun {shlex.join(flags)} {result.id}.py",
+        "Command": f"on each node, torchrun {shlex.join(flags)} {result.id}.py",
         "Expected": "Every node exits with 0.",
         "Seen": result.summary,
     }

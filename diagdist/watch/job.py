@@ -22,6 +22,7 @@ from diagdist.watch.members import Members
 AGENT = Path(__file__).with_name("agent")
 LOOK_SECONDS = 1
 IDLE_AFTER_CTRL_C = 6  # a job that is saving a checkpoint is left to finish
+STALL_AT_CTRL_C = 10  # a shorter wait may be an ordinary one
 HUNG, INTERRUPTED = 124, 130
 
 
@@ -125,7 +126,9 @@ class _Watcher:
         if interrupts:
             if self._before_ctrl_c is None:
                 self._before_ctrl_c, self._quiet_at_ctrl_c = (
-                    self._stall() if is_waiting and quiet else [],
+                    self._stall()
+                    if is_waiting and quiet >= min(STALL_AT_CTRL_C, self._settings.hang_after)
+                    else [],
                     quiet,
                 )
             self._quiet_at_ctrl_c = min(self._quiet_at_ctrl_c, quiet)

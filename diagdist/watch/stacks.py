@@ -58,19 +58,22 @@ def waiting_in(stack: Stack) -> Wait | None:
         return Wait(f"{frames[inside - 1].function}()", site, "maybe")
     if inside or len(frames) < len(stack):
         return None
-    if any(
-        "is_completed(" in source_line(frames[0], above) and "while" in source_line(frames[0], above)
-        for above in range(3)
-    ):
+    if _is_polling(frames[0]):
         return Wait("a loop over is_completed()", frames[0]._replace(line=0), "poll")
     line = source_line(frames[0])
     return Wait(f"`{line}`", site, "maybe") if _MAYBE_LINE.search(line) else None
 
 
-def source_line(frame: Frame, above: int = 0) -> str:
-    return (
-        linecache.getline(frame.file, frame.line - above).strip()[:200] if frame.file.endswith(".py") else ""
+def _is_polling(frame: Frame) -> bool:
+    """On the line `while not work.is_completed():`, or on the first line of its body."""
+    above, here = (source_line(frame._replace(line=frame.line - up)) for up in (1, 0))
+    return bool(
+        re.match(r"while .*is_completed\(", here) or re.fullmatch(r"while .*is_completed\(.*:", above)
     )
+
+
+def source_line(frame: Frame) -> str:
+    return linecache.getline(frame.file, frame.line).strip()[:200] if frame.file.endswith(".py") else ""
 
 
 def from_dump(text: str) -> Stack:

@@ -72,7 +72,7 @@ def _note(**event: object) -> None:
         file.write(json.dumps({"time": time.time(), **event}) + "\n")
 
 
-def _raised(error: BaseException | None, how: str, key: int = 0) -> None:
+def _raised(error: BaseException | None, how: str, key: int = 0, trace: Any = None) -> None:
     import traceback
 
     if isinstance(error, SystemExit) and how == "child":
@@ -83,7 +83,7 @@ def _raised(error: BaseException | None, how: str, key: int = 0) -> None:
         and not isinstance(error, SystemExit)
         and (how != "held" or _facts["held"] <= MAX_HELD)
     ):
-        stack = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+        stack = "".join(traceback.format_exception(type(error), error, trace or error.__traceback__))
         text = f"{type(error).__name__}: {str(error).strip()}".rstrip(": ")
         _note(error=text[:5000], stack=stack[-30000:], how=how, key=key, **_identity())
 
@@ -102,7 +102,7 @@ def _watch_exceptions() -> None:
         concurrent.futures.process._ExceptionWithTraceback,
         vars(multiprocessing.pool)["ExceptionWithTraceback"],
     ):
-        _after(carrier, "__init__", lambda _, self, error, trace: _raised(error, "held"))
+        _after(carrier, "__init__", lambda _, self, error, trace: _raised(error, "held", trace=trace))
     future: Any = concurrent.futures.Future
     _after(
         future,
