@@ -19,6 +19,11 @@ def test_every_link_leads_somewhere():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
+def test_the_example_workflow_is_the_one_that_init_writes():
+    template = CHECKOUT / "diagdist/matrix/templates/workflow.yml"
+    assert (CHECKOUT / "example/.github/workflows/diagdist.yml").read_text() == template.read_text()
+
+
 def test_every_flag_is_documented():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     commands = build_parser()._subparsers._group_actions[0].choices.values()

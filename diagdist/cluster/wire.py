@@ -20,7 +20,7 @@ BANNER = b"diagdist exchange 1\n"
 MAX_BYTES, MAX_HELLO_BYTES = 2**21, 2**12
 HEARTBEAT_SECONDS, SILENCE_SECONDS = 2, 30
 SMALL_PACKET = 1000
-_NO_MERGING = socket.MSG_EOR if sys.platform == "linux" else 0
+_NO_MERGING = getattr(socket, "MSG_EOR", 0) if sys.platform == "linux" else 0
 
 
 class Lost(Exception):

@@ -1,5 +1,6 @@
 """Fork a process for each request on standard input, and write down how it exits."""
 
+# These calls are unknown on Windows, where this file is never used.
 # mypy: disable-error-code="attr-defined"
 from __future__ import annotations
 
