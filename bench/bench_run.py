@@ -11,6 +11,8 @@ model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(512, 512))
 for step in range(int(sys.argv[1])):
     model(torch.ones(1024, 512)).sum().backward()
     print("step", step, file=sys.stderr)
+del model  # or the group outlives Python, and torch may abort at exit
+dist.barrier()
 dist.destroy_process_group()
 """
 
@@ -21,4 +23,4 @@ def measure(folder):
     idle, busy = seconds(python(*torchrun, 0)), seconds(python(*torchrun, 400))
     steps = int(400 * (30 - idle) / (busy - idle))
     watched = python("-m", "diagdist", "run", "--", sys.executable, *torchrun, steps)
-    yield compare("a job under run / alone", watched, python(*torchrun, steps), 5, at_most=1.05)
+    yield compare("a job under run / alone", watched, python(*torchrun, steps), 4, at_most=1.05)

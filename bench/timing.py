@@ -18,7 +18,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platfor
 def python(*arguments: object, cwd: object = None, codes: tuple[int, ...] = (0,)) -> Callable[[], str]:
     def run() -> str:
         done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
-        assert done.returncode in codes, done.stdout + done.stderr
+        assert done.returncode in codes, (done.stdout + done.stderr)[-3000:]
         return done.stdout
 
     return run

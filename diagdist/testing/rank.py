@@ -4,6 +4,7 @@ It is run by its path as a scenario, and must not import diagdist, which pytest 
 """
 
 import contextlib
+import gc
 import io
 import json
 import os
@@ -172,4 +173,5 @@ class _Session:
 
         if self.has_run and not self.has_ended_early and dist.is_initialized():
             self._meet("done", 2)
+            gc.collect()  # a DDP model that kept the group alive could make torch abort at exit
             dist.destroy_process_group()
