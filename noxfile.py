@@ -64,7 +64,7 @@ def actionlint(session: nox.Session) -> str:
 def tests(session: nox.Session) -> None:
     """The test suite, on real torch."""
     install(session)
-    session.run("pytest", "-n", "3", *session.posargs)
+    session.run("pytest", "-n", "3", "--dist", "worksteal", *session.posargs)
 
 
 @nox.session(default=False)

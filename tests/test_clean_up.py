@@ -29,7 +29,7 @@ def test_a_signal_leaves_no_worker_and_no_file(name, code, tmp_path):
         "--timeout=900",
     ]
     with subprocess.Popen(command, env=tracked.variables, stderr=subprocess.PIPE, text=True) as process:
-        wait_until(lambda: len(list(tmp_path.glob("rank?"))) == 2)
+        wait_until(lambda: len(list(tmp_path.glob("rank?"))) == 2 or process.poll() is not None)
         process.send_signal(getattr(signal, name))
         errors = process.communicate(timeout=PATIENCE)[1]
     assert process.returncode == code

@@ -81,7 +81,7 @@ def test_a_hang_is_reported_and_left_running_and_ctrl_c_leaves_no_orphan(tmp_pat
         (tmp_path / "log").open("w") as log,
         subprocess.Popen(command, env=tracked.variables, stderr=log, start_new_session=True) as process,
     ):
-        wait_until(lambda: "left running" in (tmp_path / "log").read_text())
+        wait_until(lambda: "left running" in (tmp_path / "log").read_text() or process.poll() is not None)
         assert process.poll() is None
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(PATIENCE) == 130

@@ -29,6 +29,7 @@ class ForkServer:
     def __init__(self, job: Job, entry: Sequence[str], variables: Mapping[str, str]) -> None:
         self._ready = job.folder / "ready"
         self._process = job.start("server", entry, variables, stdin=subprocess.PIPE)
+        self._variables = dict(variables)
         self._clock = Clock(job.members)
 
     async def is_ready(self, seconds: float) -> bool:
@@ -39,7 +40,10 @@ class ForkServer:
 
     def start(self, job: Job, name: str, arguments: Sequence[str], variables: Mapping[str, str]) -> Forked:
         request = job.folder / f"{name}.request"
-        body = {"arguments": arguments, "variables": job.environment(variables), "log": str(job.log(name))}
+        # Only the differences: the interpreter's wrapper or start-up code may have set variables of its own.
+        changed = {n: v for n, v in job.environment(variables).items() if self._variables.get(n) != v}
+        unset = list(self._variables.keys() - job.environment(variables).keys())
+        body = {"arguments": arguments, "set": changed, "unset": unset, "log": str(job.log(name))}
         request.write_text(json.dumps(body))
         assert self._process.stdin
         try:

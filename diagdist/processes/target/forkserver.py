@@ -44,7 +44,8 @@ def _become(request: Path) -> list[str]:
         os.dup2(source, target)
     os.close(null)
     os.close(log)
-    os.environ.clear()
-    os.environ.update(body["variables"])
+    os.environ.update(body["set"])
+    for name in body["unset"]:
+        os.environ.pop(name, None)
     tempfile.tempdir = None
     return list(body["arguments"])
