@@ -57,7 +57,7 @@ SABOTAGE = {  # check: what is done to torch, and what the summary must then say
         "does not show its exception",
     ),
     "failure.spawn": (
-        "torch.multiprocessing.ProcessContext.join = lambda s, *_: [p.join() for p in s.processes]",
+        "torch.multiprocessing.ProcessContext.join = lambda s, *_: [s.processes[1].join(), s.processes[0].kill()]",
         "exited with code 0",
     ),
 }
