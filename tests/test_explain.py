@@ -10,8 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from diagdist import causes
-from diagdist.logs import explain, findings, sieve
+from diagdist.logs import explain, findings, sieve, verdict
 from diagdist.logs.reader import Reader
+from diagdist.report import text as terminal
+from diagdist.report.model import Environment, Evidence, Result
 
 LOGS = CHECKOUT / "tests/data/logs"
 CAUSES = {
@@ -49,7 +51,7 @@ def test_real_logs_alone_and_buried(path):
     if fault == "healthy":
         assert found is None
     elif fault == "exit":
-        assert found == (("noise-child-failed-wrapper", 1) if torch[0] == "2" else ("peer-exited", None))
+        assert found == ("worker-exited", 1)
     else:
         assert found[0] == CAUSES[fault]
     if fault in ("kill", "segfault", "spawn", "exception"):
@@ -169,11 +171,45 @@ def test_what_a_log_cannot_decide_is_left_open_with_a_way_to_decide():
     assert "--only gpu.all-reduce" in {result.cause: result.summary for result in rest}["nccl-p2p-broken"]
 
 
+def test_a_timeout_names_the_ranks_that_do_not_report_it():
+    assert read((LOGS / "timeout-2.13.0.log").read_text())[0].details["not reported by"] == "1"
+    lines = (f"[Rank {rank}] Watchdog caught collective operation timeout\n" for rank in (8, 9, 11))
+    assert read("".join(lines))[0].details == {"reported by": "8, 9, 11", "not reported by": "10"}
+
+
+def test_the_wrong_interpreter_is_suspected_only_when_the_import_is_the_error():
+    warned = "UserWarning: Failed to initialize NumPy: No module named 'numpy'\n" + RAISED
+    missing = re.sub("AssertionError: .*", "ModuleNotFoundError: No module named 'timm'", RAISED)
+    suspected = ["maybe.torchrun-wrong-interpreter" in {r.id for r in read(log)} for log in (warned, missing)]
+    assert suspected == [False, True]
+
+
+@pytest.mark.parametrize("prefix", ["", "2026-01-02T03:04:05.6789Z ", "0: "])
+@pytest.mark.parametrize("status", ["warn", "fail"])
+def test_what_the_doctor_printed_is_not_taken_for_the_jobs_errors(status, prefix):
+    quoted = Evidence("rank 0", 0, "running the check", None, "RuntimeError: Socket Timeout")
+    for cause, entry in causes.catalogue().items():
+        result = Result(
+            "launch.static",
+            status,
+            SIGNS["store-timeout"],
+            cause,
+            fixes=entry.fixes("launch.static"),
+            evidence=(quoted,),
+        )
+        report = verdict.report("doctor", [result], Environment("Linux", "3.11", "2.13.0"), 1)
+        printed = "".join(f"{prefix}{line.plain}\n" for line in terminal.render(report))
+        assert root(printed + STEPS) is None, cause
+        assert root(printed + STEPS + RAISED) == ("worker-exception", 1), cause
+        if entry.role == "cause":
+            assert root(printed) == ((cause, None) if status == "fail" else None)
+
+
 def test_the_catalogue_is_consistent():
     catalogue = causes.catalogue()
     for entry in catalogue.values():
-        assert {entry.refines, *(other for other, _ in entry.maybe)} <= {None, *catalogue}
-        for pattern in (*entry.signatures, *entry.when, *(p for _, when in entry.maybe for p in when)):
+        assert {entry.refines, *(rival.cause for rival in entry.maybe)} <= {None, *catalogue}
+        for pattern in (*entry.signatures, *entry.when, *(p for rival in entry.maybe for p in rival.when)):
             assert min(map(len, sieve.literals(pattern))) >= 4, pattern  # or reading would be slow
 
 

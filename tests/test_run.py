@@ -34,6 +34,11 @@ def watched(folder, fault, *flags, python=sys.executable):
     return run, json.loads((folder / "out/report.json").read_text())["results"]
 
 
+def explained(log):
+    first = diagdist("explain", "-", "--format=json", stdin=log).report["results"][0]
+    return (first["cause"], first["rank"]) if first["status"] == "fail" else (None, None)
+
+
 @pytest.mark.parametrize(
     ("fault", "cause", "words"),
     [
@@ -48,6 +53,7 @@ def test_the_rank_that_failed_first_is_named(fault, cause, words, tmp_path):
     run, results = watched(tmp_path, fault)
     assert (run.code, results[0]["cause"], results[0]["rank"]) == (1, cause, 1)
     assert words in run.err.partition("diagdist run:")[2]
+    assert explained(run.err) == (cause, 1)
 
 
 @pytest.mark.parametrize(
@@ -65,6 +71,21 @@ def test_a_hang_names_the_odd_rank(fault, causes, words, tmp_path):
     assert (run.code, [result["cause"] for result in results], results[0]["rank"]) == (124, causes, 1)
     assert words in " ".join(run.err.split())
     assert fault not in ("pool", "sleep") or "in misbehave" in run.err
+    assert explained(run.err) == (causes[0], 1)
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("timeout", "rank-stalled"), ("late", "slow-rank-timeout")])
+def test_a_timeout_is_laid_at_the_rank_that_was_waited_for(fault, cause, tmp_path):
+    run, (first, second, *_) = watched(tmp_path, fault)
+    assert (run.code, first["cause"], first["rank"]) == (1, cause, 1)
+    assert (second["cause"], second["due_to"]) == ("collective-timeout", first["id"])
+
+
+def test_a_wait_that_ends_is_taken_back(tmp_path):
+    run, results = watched(tmp_path, "nap", "--hang-after=2")
+    assert (run.code, results[0]["status"]) == (0, "pass")
+    assert "that wait has ended" in run.err.partition("left running")[2]
+    assert explained(run.err) == (None, None)
 
 
 @pytest.mark.parametrize("fault", ["compute", "slow"])

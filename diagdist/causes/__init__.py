@@ -28,13 +28,22 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class Rival:
+    """Another cause that looks the same in a log."""
+
+    cause: str
+    when: Patterns  # the log must have all of these
+    says: str  # and the error itself this text
+
+
+@dataclass(frozen=True)
 class Entry:
     cause: Cause
     signatures: Patterns
     candidates: tuple[Candidate, ...]
     variables: tuple[str, ...]  # settings that are part of this cause, rather than another cause
     role: Literal["cause", "vague", "last-resort", "follows", "noise"]
-    maybe: tuple[tuple[str, Patterns], ...]  # other causes that look the same, if the log has these patterns
+    maybe: tuple[Rival, ...]
     refines: str | None  # it takes that cause's place if the log has every pattern of `when`
     when: Patterns
     check: str  # how to confirm it
@@ -84,7 +93,7 @@ def _entry(item: dict[str, Any]) -> Entry:
         tuple(_candidate(fix) for fix in item.get("fixes", ())),
         tuple(item.get("variables", ())),
         item.get("role", "cause"),
-        tuple((other["cause"], patterns(other, "when")) for other in item.get("maybe", ())),
+        tuple(Rival(o["cause"], patterns(o, "when"), o.get("says", "")) for o in item.get("maybe", ())),
         item.get("refines"),
         patterns(item, "when"),
         item.get("check", ""),

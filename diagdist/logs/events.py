@@ -29,6 +29,7 @@ class Event:
     line: int | None = None
     stack: str = ""
     is_exception: bool = False
+    is_diagnosis: bool = False  # by `diagdist run`, which saw more than the log shows
     # Did it end the job? "perhaps" needs a later failure to confirm it, and "unlikely" one just after it.
     is_fatal: Literal["yes", "perhaps", "unlikely"] = "yes"
     rank_is: Literal["global", "local", "task"] = "global"
@@ -57,7 +58,7 @@ class Events:
             "noise-child-failed-wrapper",
         )
         gist = event.line if event.text.endswith(":") else re.sub(r"\d+", "", event.text[:80])
-        key = event.cause, event.rank, event.is_fatal, differs_by_text and gist
+        key = event.cause, event.rank, event.is_fatal, event.is_diagnosis, differs_by_text and gist
         if same := self._events.get(key):
             same.count, same.last_line = same.count + 1, event.last_line
             same.clock = (same.clock + event.clock)[:20]
@@ -80,7 +81,10 @@ class Patterns:
     def __init__(self) -> None:
         entries = [entry for entry in causes.catalogue().values() if not entry.doctor_only]
         conditions = {
-            p for entry in entries for when in (entry.when, *(w for _, w in entry.maybe)) for p in when
+            p
+            for entry in entries
+            for when in (entry.when, *(rival.when for rival in entry.maybe))
+            for p in when
         }
         self._signatures = [
             (text, p, entry) for entry in entries for p in entry.signatures for text in sieve.literals(p)

@@ -20,7 +20,8 @@ def from_logs(readers: Sequence[Reader]) -> list[Result]:
     events = [event for reader in readers for event in that_count(reader, has_failed)]
     seen = {pattern for reader in readers for pattern in reader.seen}
     slow = list(_slow_lookups(events))
-    results = [*verdict.judge(events, "log", seen), *slow] or list(_missing_members(readers))
+    ranks = {rank for reader in readers for rank in reader.launcher.failed}
+    results = [*verdict.judge(events, "log", seen, ranks), *slow] or list(_missing_members(readers))
     harmless = {e.cause: e for e in reversed(events) if verdict.weight(e) == verdict.NOISE}
     harmless.pop("noise-reverse-lookup" if slow else "", None)
     results += [

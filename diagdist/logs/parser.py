@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from diagdist import causes
-from diagdist.logs import origin
+from diagdist.logs import origin, own_reports
 from diagdist.logs.events import EXCEPTION, WARNING, Event, Events, is_warning, patterns
 
 MAX_FRAMES = 40
@@ -19,6 +19,7 @@ STRUCTURE = (
     "the above exception",
     "The above exception",
     *origin.STRUCTURE,
+    *own_reports.STRUCTURE,
 )
 _FRAME = re.compile(r'File "[^"\n]{1,400}", line \d+(,? in \S+)?')
 _ANY_EXCEPTION = re.compile(r"(?:\w+\.){0,9}[A-Z][a-z]\w{0,60}(: |$)|(?:\w+\.){1,9}\w{1,60}: ")
@@ -50,11 +51,14 @@ class Parser:
         self.name, self.events = name, Events()
         self.seen: set[re.Pattern[str]] = set()  # of the catalogue's `when` patterns
         self.launcher = origin.LauncherNotes(name)
+        self._own_reports = own_reports.OwnReports(name, self.events)
         self._traces: dict[int | None, _Trace] = {}
         self._previous = ""
         self._chained: dict[int | None, _Trace] = {}
 
     def take(self, line: str, number: int) -> None:
+        if self._own_reports.take(line, number):
+            return
         previous, self._previous = self._previous, line
         self.seen.update(patterns().conditions_in(line))
         self.launcher.take(line, number)

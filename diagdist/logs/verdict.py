@@ -17,7 +17,10 @@ MAX_FOLLOWERS = 12
 _ROLES = {"cause": DEFINITE, "vague": VAGUE, "last-resort": LAST_RESORT, "follows": FOLLOWS, "noise": NOISE}
 _GENERAL = (None, "worker-crashed", "worker-exited")
 _SEEN_BY_VICTIMS = ("peer-exited", "collective-timeout", "store-timeout")
-_LAUNCHER_PREFIX = re.compile(r"^.{0,300}?(?=failed \(exitcode)")
+_LAUNCHER_PREFIX = re.compile(r"^.{0,300}?(?=failed \(exitcode|Received \S+ death signal)")
+# An exception gives 1, argparse and a missing script 2, and a shell's report of a signal 129 or more.
+_CHOSEN_EXIT = re.compile(r"(exitcode *: |exit code |return code = )([3-9]|[1-9]\d|1[01]\d)\b")
+_RULE = re.compile(r":?\s*={20,}.*", re.DOTALL)  # torchrun's summary begins with one
 _SOURCE_PLACE = re.compile(r"\[(enforce fail at )?[^\s\]]{1,300}\.(cc|cpp|h):\d+\] ")
 
 
@@ -30,8 +33,13 @@ def weight(event: Event) -> int:
     return max(role, DOUBTFUL) if event.is_fatal != "yes" else role
 
 
-def judge(events: Sequence[Event], family: str, seen: Collection[re.Pattern[str]] = ()) -> list[Result]:
-    """The root cause, what else it could be, and what followed. `events` are in the order in which they happened."""
+def judge(
+    events: Sequence[Event], family: str, seen: Collection[re.Pattern[str]] = (), ranks: Collection[int] = ()
+) -> list[Result]:
+    """The root cause, what else it could be, and what followed.
+
+    `events` are in the order in which they happened, and `ranks` are known to exist.
+    """
     errors = [event for event in events if weight(event) != NOISE]
     if not errors:
         return []
@@ -42,12 +50,14 @@ def judge(events: Sequence[Event], family: str, seen: Collection[re.Pattern[str]
     alike = [e for e in errors if _kind(e) == _kind(root_event)]
     results = [replace(root, details=_ranks(alike))]
     if cause in _SEEN_BY_VICTIMS and root.rank is not None:
-        results = [
-            replace(root, rank=None, details={"reported by": _ranks(alike).get("ranks", str(root.rank))})
-        ]
-    for other, when in causes.catalogue()[cause].maybe:
-        if set(when) <= set(seen):
-            entry = causes.catalogue()[other]
+        reporters = {event.rank for event in alike if event.rank is not None}
+        details = {"reported by": _listed(reporters)}
+        if silent := {*ranks, *range(min(reporters), max(reporters))} - reporters:
+            details["not reported by"] = _listed(silent)
+        results = [replace(root, rank=None, host=None, details=details)]
+    for rival in causes.catalogue()[cause].maybe:
+        if set(rival.when) <= set(seen) and rival.says in root_event.text:
+            other, entry = rival.cause, causes.catalogue()[rival.cause]
             how = entry.check or entry.candidates[0].fix.text
             results.append(
                 Result(f"maybe.{other}", "skip", f"{entry.cause.title}. {how}", other, due_to=root.id)
@@ -72,7 +82,7 @@ def judge(events: Sequence[Event], family: str, seen: Collection[re.Pattern[str]
     return results
 
 
-def _weighed(errors: Sequence[Event]) -> Iterator[tuple[tuple[int, bool], Event]]:
+def _weighed(errors: Sequence[Event]) -> Iterator[tuple[tuple[int, bool, bool], Event]]:
     """What follows a stop, or comes from a rank that has timed out or lost its peer, is clean-up."""
     stopped, victims = set(), set()
     for event in errors:
@@ -80,32 +90,48 @@ def _weighed(errors: Sequence[Event]) -> Iterator[tuple[tuple[int, bool], Event]
         is_fallout = event.cause in _GENERAL or (
             event.cause == "worker-killed" and "oom" not in event.text.lower()
         )
-        if (is_fallout and event.file in stopped) or (event.cause in _GENERAL and who in victims):
+        is_late = (is_fallout and event.file in stopped) or (event.cause in _GENERAL and who in victims)
+        if is_late and not event.is_diagnosis:
             own = FOLLOWS
         if own == LAST_RESORT:
             stopped.add(event.file)
         is_timeout = own == VAGUE and event.cause in _SEEN_BY_VICTIMS
         if is_timeout or (event.rank is not None and (own == VAGUE or event.cause == "peer-exited")):
             victims.add(who)
-        yield (own, event.cause in ("communication-error", "noise-child-failed-wrapper")), event
+        says_little = event.cause in ("communication-error", "noise-child-failed-wrapper")
+        yield (own, says_little, not event.is_diagnosis), event
 
 
 def _most_telling(event: Event, errors: Sequence[Event]) -> Event:
+    if event.is_diagnosis:  # the rank's own traceback is longer
+        whole = (e for e in errors if e.is_exception and e.stack and e.rank in (None, event.rank))
+        same = next((e for e in whole if _kind(e) == _kind(event)), None)
+        return replace(same, rank=event.rank, host=event.host) if same else event
     alike = [e for e in errors if e.cause == event.cause and e.file == event.file and e.rank is not None]
     if event.cause in ("worker-killed", "worker-crashed") and alike and event.rank is None:
         return replace(event, rank=alike[0].rank, host=alike[0].host)
     victims = {e.rank for e in errors if e.cause == "peer-exited"}
     silent = [e for e in errors if e.cause == "noise-child-failed-wrapper" and e.rank not in (None, *victims)]
-    return silent[0] if event.cause == "peer-exited" and silent and None not in victims else event
+    if event.cause == "peer-exited" and silent and None not in victims:
+        event = silent[0]
+    if event.cause in ("peer-exited", "noise-child-failed-wrapper"):
+        exits = (e for e in silent if _CHOSEN_EXIT.search(e.text))
+        return next((replace(e, cause="worker-exited") for e in exits), event)
+    return event
 
 
 def _kind(event: Event) -> object:
-    return event.cause or re.sub(r"\d+", "", event.text[:80])
+    is_known = event.cause not in (None, "worker-exception")
+    return event.cause if is_known else re.sub(r"\d+", "", one_line(event.text)[:60])
 
 
 def _ranks(events: Sequence[Event]) -> dict[str, str]:
-    ranks = sorted({event.rank for event in events if event.rank is not None})
-    return {"ranks": ", ".join(map(str, ranks[:16])) + ", ..." * (len(ranks) > 16)} if len(ranks) > 1 else {}
+    ranks = {event.rank for event in events if event.rank is not None}
+    return {"ranks": _listed(ranks)} if len(ranks) > 1 else {}
+
+
+def _listed(ranks: Collection[int]) -> str:
+    return ", ".join(map(str, sorted(ranks)[:16])) + ", ..." * (len(ranks) > 16)
 
 
 def result_of(event: Event, family: str, status: Status) -> Result:
@@ -115,7 +141,9 @@ def result_of(event: Event, family: str, status: Status) -> Result:
     return Result(
         check_id,
         status,
-        one_line(_SOURCE_PLACE.sub("", _LAUNCHER_PREFIX.sub("", event.text)), 500),
+        one_line(
+            _SOURCE_PLACE.sub("", _LAUNCHER_PREFIX.sub("", _RULE.sub("", event.text) or event.text)), 500
+        ),
         cause,
         event.rank,
         fixes=causes.catalogue()[cause].fixes(check_id) or causes.catalogue()[cause].fixes("launch.static"),

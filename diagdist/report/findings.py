@@ -154,6 +154,8 @@ def place(result: Result, beside: Result | None = None) -> str:
         who += f" (seen on ranks {ranks})"
     if ranks := result.details.get("reported by"):
         who = f"reported by rank{'s' * (',' in ranks)} {ranks}, not necessarily at fault"
+    if ranks := result.details.get("not reported by"):
+        who += f" (no such error from rank{'s' * (',' in ranks)} {ranks})"
     file = "" if result.file == "-" or (beside and beside.file == result.file) else f" of {result.file}"
     return ", ".join(filter(None, [who.strip(), f"line {result.line}{file}" if result.line else ""]))
 

@@ -149,11 +149,20 @@ def stalled(members: Members, waits: Mapping[int, Wait], seconds: float) -> Resu
     shown = [*ranks.values(), *(members[pid] for pid in waits if members[pid].rank is None)]
     items = [_state(member, waits.get(member.pid)) for member in shown]
     world_size = max((member.facts.get("world_size") or 0 for member in shown), default=0)
-    result = compared(items, f"for {seconds:.0f} s, ", world_size)
+    result = compared(items, f"for {seconds:.0f} s, " if seconds else "", world_size)
     holds = any(
         error["how"] == "held" for member in shown for error in member.errors if member.pid not in waits
     )
     return _with_cause(result, "pool-swallows-exception") if holds else result
+
+
+def timed_out(results: Sequence[Result], before: Result, was_idle: bool) -> list[Result]:
+    """A timeout is raised by a rank that waited. The stacks from just before it show for whom."""
+    if not results or results[0].cause not in ("collective-timeout", "store-timeout") or before.rank is None:
+        return list(results)
+    if before.cause == "rank-stalled" and not was_idle:
+        before = _with_cause(before, "slow-rank-timeout")
+    return [before, *(replace(result, due_to=before.id) for result in results if result.is_problem)]
 
 
 def _state(member: Member, wait: Wait | None) -> Evidence:

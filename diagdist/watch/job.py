@@ -12,6 +12,7 @@ from pathlib import Path
 from diagdist.doctor.environment import reported_variables
 from diagdist.fixes.applying import first_on_python_path
 from diagdist.logs import verdict
+from diagdist.logs.own_reports import WAIT_ENDED
 from diagdist.probes.evidence import describe_exit
 from diagdist.processes.supervisor import Job, Supervisor
 from diagdist.report.model import UNKNOWN, Environment, Report, Result
@@ -23,6 +24,7 @@ AGENT = Path(__file__).with_name("agent")
 LOOK_SECONDS = 1
 IDLE_AFTER_CTRL_C = 6  # a job that is saving a checkpoint is left to finish
 STALL_AT_CTRL_C = 10  # a shorter wait may be an ordinary one
+SHUTDOWN_SECONDS = 60  # from a rank's timeout to the launcher's exit
 HUNG, INTERRUPTED = 124, 130
 
 
@@ -93,6 +95,10 @@ class _Watcher:
         self._hangs = Hangs(self._members)
         self._began = time.monotonic()
         self._hang: list[Result] = []  # as last reported, while it lasts
+        self._hung_at = 0.0
+        self._last_wait: tuple[float, Result, bool] | None = (
+            None  # when, the stacks, and whether all were idle
+        )
         self._before_ctrl_c: list[Result] | None = None
         self._quiet_at_ctrl_c = 0.0
         self._has_complained = False
@@ -133,15 +139,35 @@ class _Watcher:
                 )
             self._quiet_at_ctrl_c = min(self._quiet_at_ctrl_c, quiet)
             return INTERRUPTED if quiet - self._quiet_at_ctrl_c >= IDLE_AFTER_CTRL_C else None
+        if is_waiting and self._is_whole():
+            self._last_wait = (
+                time.monotonic(),
+                blame.stalled(self._members, self._hangs.waits, quiet),
+                quiet > 0,
+            )
         if not is_waiting or quiet < self._settings.hang_after:
-            self._hang = []
-        elif not self._hang:
+            # A job that is going down has not recovered.
+            if self._is_whole() or time.monotonic() - self._hung_at > SHUTDOWN_SECONDS:
+                self._end_hang()
+            return None
+        self._hung_at = time.monotonic()
+        if not self._hang:
             self._hang = self._stall()
             if self._settings.kill_on_hang:
                 return HUNG
             self._show(self._hang)
             self._settings.complain("the job seems hung, and is left running")
         return None
+
+    def _is_whole(self) -> bool:
+        """Whether every rank of the latest attempt is still there, and has not raised."""
+        ranks = {member.rank: member for member in self._members.values() if member.rank is not None}
+        return all(member.gone_at is None and not member.errors for member in ranks.values())
+
+    def _end_hang(self) -> None:
+        if self._hang:
+            self._settings.complain(WAIT_ENDED)
+        self._hang = []
 
     def _stall(self) -> list[Result]:
         hang = blame.stalled(self._members, self._hangs.waits, self._hangs.quiet_seconds)
@@ -165,14 +191,21 @@ class _Watcher:
             results = self._before_ctrl_c
         elif code and self._before_ctrl_c is None:
             results = blame.first_failure(self._members, self._tee.reader, is_hung=False)
-            if self._hang and not (results and results[0].cause in ("worker-exception", "worker-crashed")):
-                results = self._hang  # it was ended from outside, or timed out
+            if self._last_wait and time.monotonic() - self._last_wait[0] < SHUTDOWN_SECONDS:
+                results = blame.timed_out(results, *self._last_wait[1:])
+            says_more = results and (
+                results[0].cause in ("worker-exception", "worker-crashed") or results[0].id == "job.hang"
+            )
+            if self._hang and not says_more:
+                results = self._hang  # it was ended from outside
             results = results or [
                 Result(
                     "job.exit", "fail", f"the command {describe_exit(code)}, and no rank recorded an error"
                 )
             ]
         else:
+            if not code:
+                self._end_hang()
             results = [Result("job.exit", "skip" if code else "pass", f"the command {describe_exit(code)}")]
         self._show(results)
 

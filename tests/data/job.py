@@ -46,6 +46,10 @@ def misbehave():
         time.sleep(9999)
     if FAULT == "compute":
         spin(12)
+    if FAULT == "nap":
+        time.sleep(15)
+    if FAULT == "late":
+        spin(9999)
     if FAULT == "shape":
         dist.all_reduce(torch.ones(9000))
     if FAULT == "twice":
@@ -53,7 +57,7 @@ def misbehave():
 
 
 def work(rank, store=None):
-    seconds = 8 if FAULT == "timeout" else 1800
+    seconds = 10 if FAULT in ("timeout", "late") else 1800
     where = {"init_method": f"file:///{store.lstrip('/')}", "rank": rank, "world_size": 2} if store else {}
     dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=seconds), **where)
     if FAULT in ("backward", "unused"):

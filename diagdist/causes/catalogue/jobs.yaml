@@ -222,7 +222,7 @@
   title: The program raised an exception
   explanation: What the other ranks and the launcher printed after it is a consequence.
   maybe:
-    - {cause: torchrun-wrong-interpreter, when: [No module named, 'of binary: ']}
+    - {cause: torchrun-wrong-interpreter, says: No module named, when: ['of binary: ']}
   fixes:
     - text: Fix the error at the innermost frame shown.
 
@@ -235,12 +235,14 @@
 - id: collective-stalled
   title: The job hangs with every rank in the same kind of collective
   explanation: They have passed different sizes or groups, the network or GPU link has stalled, or they wait for another node.
+  role: vague
   fixes:
     - text: Rerun with TORCH_DISTRIBUTED_DEBUG=DETAIL, which compares the calls, and run `diagdist doctor` with the job's flags.
 
 - id: rendezvous-stalled
   title: The job hangs while its ranks look for each other
   explanation: A rank or node never started, the world size is too large, or the master's address or port cannot be reached.
+  role: vague
   fixes:
     - text: Put `diagdist doctor` in the place of torchrun, with the same flags, on every node.
 

@@ -522,7 +522,7 @@
 
 - id: worker-crashed
   title: A process crashed in native code
-  explanation: There is no Python exception. The stack shows the call that it was in.
+  explanation: There is no Python exception, so only a stack can show which call it was in.
   signatures:
     - 'failed \(exitcode: -(4|6|7|8|11)\)'
     - (killed by|terminated with signal) SIG(SEGV|ABRT|BUS|ILL|FPE)

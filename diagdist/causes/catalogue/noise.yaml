@@ -24,6 +24,7 @@
     - ChildFailedError(:|\s*$)
     - 'To enable traceback see: '
     - 'failed \(exitcode: -?\d+\)'
+    - 'exitcode *: ([3-9]|[1-9]\d|1[01]\d) \(pid'
     - Root Cause \(first observed failure\)
     - 'ProcessExitedException: '
     - 'ProcessRaisedException:'
