@@ -63,12 +63,12 @@ def test_on_2_13_0_every_reproducer_agrees_with_its_check(tmp_path):
     assert (run.code, causes(run, "warn")) == (0, {"restart-stale-store", "tcp-init-other-port"})
     report = loading.read(tmp_path)
     results = {result.id: result for result in report.results}
+    disagree = [r.id for r in report.results if r.reproducer and not r.reproducer.reproduced]
     for result in report.results:
-        if result.reproducer:
-            assert result.reproducer.reproduced, result.id
-        elif result.status == "pass" and isinstance(CHECKS[result.id].how, Live):
+        if result.status == "pass" and isinstance(CHECKS[result.id].how, Live):
             (tmp_path / "repro.py").write_text(reproducers.source(result, results, report.environment))
-            assert execute(python, tmp_path / "repro.py").code == 0, result.id
+            disagree += [result.id] * bool(execute(python, tmp_path / "repro.py").code)
+    assert not disagree
 
 
 def test_run_leaves_a_lightning_fit_alone_and_names_its_faulty_rank(tmp_path):

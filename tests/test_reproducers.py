@@ -52,10 +52,28 @@ def test_every_reproducer_is_short_clean_and_standalone(tmp_path):
         assert lint.code == 0, lint.out
 
 
+@pytest.mark.parametrize("check_id", LIVE)
+def test_a_reproducer_calls_its_own_functions_rightly(check_id, tmp_path):
+    tree = ast.parse(written(tmp_path, check_id).read_text())
+    functions = {node.name: node.args for node in tree.body if isinstance(node, ast.FunctionDef)}
+    calls = [n for n in ast.walk(tree) if isinstance(n, ast.Call) and ast.unparse(n.func) in functions]
+    assert calls
+    for call in calls:
+        takes = functions[call.func.id]
+        assert 0 <= len(takes.args) - len(call.args) - len(call.keywords) <= len(takes.defaults), call.func.id
+
+
 @linux_only
 @pytest.mark.parametrize(
     "check_id",
-    ["host.loopback", "rendezvous.env", "launch.two-agents", "failure.torchrun", "signals.sigterm"],
+    [
+        "host.loopback",
+        "rendezvous.env",
+        "launch.variables",
+        "launch.two-agents",
+        "failure.torchrun",
+        "signals.sigterm",
+    ],
 )
 def test_each_kind_of_launcher_passes_on_a_healthy_torch(check_id, tmp_path):
     run = execute(sys.executable, written(tmp_path, check_id))

@@ -15,7 +15,7 @@ from diagdist.processes.plan import Plan
 from diagdist.report.model import Environment, Result
 from diagdist.report.plain import one_line
 from diagdist.repro import extract
-from diagdist.repro.scenarios import cluster
+from diagdist.repro.scenarios import cluster, drivers
 from diagdist.repro.scenarios.groups import PLANTED
 
 # The first two lines are fixed: Python would obey an encoding named in either.
@@ -125,7 +125,7 @@ def _worker(request: Request, scenario: str) -> str:
     launch, body = request.plan.launch, []
     if launch.is_direct and "env://" in scenario:
         body.append("os.environ.update(RANK=str(rank), WORLD_SIZE=str(WORLD_SIZE))")
-    from_launcher = "elastic_launch" in scenario
+    from_launcher = launch.driver is drivers.etcd_launch  # which passes no rank
     rank = 'int(os.environ["RANK"])' if from_launcher else "rank"
     body.append(f"{request.plan.scenario.__name__}({rank}, WORLD_SIZE)")
     return _WORKER.format(parameter="" if from_launcher else "rank", body=_indent("\n".join(body)))
@@ -139,7 +139,11 @@ def _main(request: Request, scenario: str) -> str:
     setup += [
         f"resource.setrlimit(resource.{name}, ({value}, {value}))" for name, value in request.limits.items()
     ]
-    if not launch.agents and re.search("MASTER_PORT|env://", scenario) and "elastic_launch" not in scenario:
+    if (
+        not launch.agents
+        and re.search("MASTER_PORT|env://", scenario)
+        and launch.driver is not drivers.etcd_launch
+    ):
         setup.append('os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=free_port())')
     if "OTHER_PORT" in scenario:
         setup.append('os.environ["OTHER_PORT"] = free_port()')
