@@ -74,6 +74,17 @@ def test_names_that_map_to_loopback_are_named_and_each_node_gets_its_fix(tmp_pat
     assert "node1" not in (tmp_path / "report.md").read_text()
 
 
+@needs_namespaces
+def test_one_nodes_own_problem_says_where_its_fix_belongs(tmp_path):
+    flags = (*STATIC, "--join-timeout=300", "--format=text", "--out", tmp_path)
+    first, second = on_hosts(node(0, *flags), ["env", "GLOO_SOCKET_IFNAME=eth9", *node(1, *flags)])
+    assert "On node1: GLOO_SOCKET_IFNAME=eth0 (verified on node1" in first.out
+    assert ["export GLOO" in run.out for run in (first, second)] == [False, True]
+    assert not (tmp_path / "fixes").exists()
+    assert '"eth9"' in (tmp_path / "repro/collectives.gloo.py").read_text()
+    assert "node1" not in (tmp_path / "report.md").read_text() + (tmp_path / "report.json").read_text()
+
+
 def test_a_node_that_reaches_nobody_gives_its_own_verdict():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

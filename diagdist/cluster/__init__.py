@@ -12,13 +12,15 @@ from diagdist.cluster.hub import Hub
 from diagdist.cluster.messages import Hello, Launched, Request
 from diagdist.cluster.steps import FIX_TEXTS, Steps
 from diagdist.cluster.wire import Channel, Lost
+from diagdist.doctor import reproducers
 from diagdist.doctor.schedule import Progress
 from diagdist.layout import Layout
-from diagdist.probes.check import Context, Options
+from diagdist.probes import CHECKS
+from diagdist.probes.check import Context, Live, Options
 from diagdist.probes.host.resources import is_constrained
 from diagdist.processes.runner import Runner
 from diagdist.processes.supervisor import Supervisor
-from diagdist.report.model import Report, Reproducer, Result
+from diagdist.report.model import Fix, Report, Reproducer, Result
 from diagdist.repro import generate
 
 MAX_SECONDS = 1800  # after the join timeout, whatever the hub does
@@ -60,7 +62,7 @@ async def diagnose(layout: Layout, options: Options, join_timeout: float, progre
             if faults:
                 raise faults[0]
             shared = finish.report if finish else None
-            results += [_made_own(r, steps, local) for r in (shared.results if shared else ())]
+            results += [_made_own(r, steps, local, shared) for r in shared.results] if shared else []
             results += [
                 r for r in local.results if r.is_problem and all(r.id != other.id for other in results)
             ]
@@ -164,22 +166,18 @@ async def follow(channel: Channel, take: Callable[[Request], Awaitable[object]])
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _made_own(result: Result, steps: Steps, local: Report) -> Result:
+def _made_own(result: Result, steps: Steps, local: Report, shared: Report) -> Result:
     """A fix that can be applied, or a script, is never taken from another node. Only the words are."""
-    own = {fix.text: fix for each in local.results if each.id == result.id for fix in each.fixes}
-    fixes = []
+    if own := next((each for each in local.results if each.id == result.id and each.is_problem), None):
+        return replace(result, fixes=own.fixes, reproducer=own.reproducer, host=socket.gethostname())
+    fixes, script = [], None
     for fix in result.fixes:
         name = next((name for name, text in FIX_TEXTS.items() if fix.text.startswith(text)), None)
-        here = steps.own_fix(name) if name else own.get(fix.text)
-        fixes.append(
-            replace(
-                fix,
-                variables=here.variables if here else {},
-                flags=here.flags if here else (),
-                hook=here.hook if here else None,
-            )
-        )
-    script = next((each.reproducer for each in local.results if each.id == result.id), None)
+        here = steps.own_fix(name) if name else Fix(fix.text)
+        where = f"On {result.host}: " if result.id in CHECKS else ""
+        fixes.append(replace(here, text=where + fix.text, verified=fix.verified))
+    if result.status == "fail" and result.id in CHECKS and isinstance(CHECKS[result.id].how, Live):
+        script = Reproducer(reproducers.source(result, {r.id: r for r in shared.results}, shared.environment))
     return replace(result, fixes=tuple(fixes), reproducer=script)
 
 

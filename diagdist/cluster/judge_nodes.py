@@ -129,7 +129,12 @@ def _local_problems(nodes: Sequence[Node]) -> Iterator[Result]:
     ):
         first, worst = min(cases, key=lambda case: case[1].status == "warn")
         hit = [node for node, problem in cases if problem.status == worst.status]
-        yield replace(worst, summary=f"on {names(hit)}: {worst.summary}", host=first.hello.host)
+        evidence = tuple(
+            replace(item, process=f"on {first.name}, local {item.process}") for item in worst.evidence
+        )
+        yield replace(
+            worst, summary=f"on {names(hit)}: {worst.summary}", host=first.hello.host, evidence=evidence
+        )
 
 
 def _alike(nodes: Sequence[Node]) -> Result:

@@ -31,7 +31,12 @@ LAYERS = tuple(
 def merged(results: Sequence[Result], nodes: Sequence[Node]) -> Report:
     """What the hub sends to every node. Its size does not grow with theirs, but for the list of hosts."""
     hosts = tuple(dict.fromkeys(node.hello.host[:255] for node in nodes))
-    return Report(SCHEMA, Environment(UNKNOWN, UNKNOWN, None), tuple(results), hosts=hosts)
+    # For the reproducer of a problem that one node has by itself.
+    broken = (
+        n.description.environment for n in nodes if any(r.status != "warn" for r in n.description.problems)
+    )
+    found = next(broken, Environment(UNKNOWN, UNKNOWN, None))
+    return Report(SCHEMA, Environment(found.os, found.python, found.torch), tuple(results), hosts=hosts)
 
 
 def completed(

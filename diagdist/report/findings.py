@@ -13,6 +13,7 @@ class Step:
     fix: Fix
     helped: tuple[str, ...]
     did_not_help: tuple[str, ...]
+    host: str | None = None  # the node that tried it, if only one did
 
     @property
     def works(self) -> bool:
@@ -23,7 +24,8 @@ class Step:
 
     @property
     def good_news(self) -> str:
-        return f"verified here for {', '.join(self.helped)}" if self.helped else ""
+        where = f"on {self.host}" if self.host else "here"
+        return f"verified {where} for {', '.join(self.helped)}" if self.helped else ""
 
     @property
     def bad_news(self) -> str:
@@ -73,6 +75,7 @@ class Finding:
                 trials[0][1],
                 tuple(check for check, fix in trials if fix.verified),
                 tuple(check for check, fix in trials if fix.verified is False),
+                None if self.root.family == "cluster" else self.root.host,
             )
             for trials in tried.values()
         ]
