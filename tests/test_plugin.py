@@ -123,6 +123,7 @@ def test_every_ranks_exit_counts_and_a_timeout_shows_the_stacks(pytester):
     assert (len(found), found["next"], out.count("\nrank 1 was killed by SIGSEGV")) == (7, "PASSED", 2)
     timeout = out.partition("timed out after 4 s")[2].partition("____")[0]
     assert (timeout.count("in test_hangs"), "in barrier" in timeout) == (2, True)
+    assert not any(noise in out for noise in ("in _multicall", "Extension modules", "the check"))
 
 
 NEEDS = """

@@ -25,8 +25,10 @@ from diagdist.testing.rank import run_test
 STARTUP_SECONDS = 60
 _RUNNER = pytest.StashKey[Runner]()
 _PEER_GONE = re.compile(r"Connection (closed|reset) by (remote )?peer|Broken pipe|remote process exited")
+_EXTENSIONS = re.compile(r"^Extension modules: .*\n?", re.MULTILINE)
 _HARNESS_FRAME = re.compile(
-    r'^ *File "(.*[\\/](_pytest|pluggy|diagdist)[\\/].*|<frozen .*>)", line .*\n?', re.MULTILINE
+    r'^ *File "(.*[\\/](_pytest|pluggy|diagdist[\\/](testing|processes))[\\/].*|<frozen .*>)", line \d+ in .*\n?',
+    re.MULTILINE,
 )
 
 
@@ -72,13 +74,7 @@ class StandIn(pytest.Item):
             _merge_coverage(folder)
             told = [json.loads(path.read_text()) for path in folder.glob("rank*/outcome.json")]
         if outcome.output:
-            print(
-                plain(
-                    outcome.output.partition("Fatal Python error")[0]
-                    if group.world_size == 1
-                    else outcome.output
-                )
-            )
+            print(plain(_HARNESS_FRAME.sub("", _EXTENSIONS.sub("", outcome.output))))
         _conclude(outcome, sorted(told, key=lambda each: each["time"]), group.timeout)
 
     def _instructions(self, folder: Path) -> dict[str, object]:
@@ -150,7 +146,8 @@ def _conclude(outcome: Outcome, told: list[dict[str, Any]], timeout: float) -> N
         )
     if not outcome.ok:
         states = (
-            f"rank {r.rank}: {'finished' if r.exit_code == 0 else r.stage}\n{_HARNESS_FRAME.sub('', r.stack)}"
+            f"rank {r.rank}: {'finished' if r.exit_code == 0 else r.stage.replace('the check', 'the test')}\n"
+            + _HARNESS_FRAME.sub("", r.stack)
             for r in outcome.ranks
         )
         pytest.fail(

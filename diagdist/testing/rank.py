@@ -161,7 +161,9 @@ class _Session:
         ):  # without one it is a strict xpass, which the main process judges
             self.tell("fail", report.longreprtext, error)
         for title, text in report.sections if call.when == "teardown" else ():
-            print(f"[{title}]\n{text}")
+            # torch's own record of a failed collective, which it keeps off the screen too.
+            if lines := [line for line in text.splitlines() if " c10d-NullHandler" not in line]:
+                print(f"[{title}]", *lines, sep="\n")
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
