@@ -1,7 +1,8 @@
 import json
+import sys
 
 import pytest
-from harness import CHECKOUT, diagdist
+from harness import CHECKOUT, diagdist, execute
 from servers import add_wheel, serving_folder
 
 from diagdist.errors import UsageError
@@ -96,6 +97,11 @@ def test_init_writes_a_working_matrix_and_overwrites_nothing(tmp_path):
     run = diagdist("matrix", "plan", "--format=json", cwd=tmp_path)
     assert (run.err, list(json.loads(run.out)["include"][0])) == ("", ["id", "os", "python", "torch"])
     assert diagdist("matrix", "init", cwd=tmp_path).refused("already exists")
+    assert "distributed" in execute(sys.executable, "-m", "nox", "--list", cwd=tmp_path).out
+    (tmp_path / "matrix.yaml").unlink()
+    (tmp_path / "noxfile.py").write_text("mine")
+    assert "add_nox_sessions()" in diagdist("matrix", "init", cwd=tmp_path).out
+    assert (tmp_path / "noxfile.py").read_text() == "mine"
 
 
 def test_our_own_matrix_has_no_dead_rule():

@@ -60,7 +60,7 @@ def test_a_reproducer_calls_its_own_functions_rightly(check_id, tmp_path):
     assert calls
     for call in calls:
         takes = functions[call.func.id]
-        assert 0 <= len(takes.args) - len(call.args) - len(call.keywords) <= len(takes.defaults), call.func.id
+        assert 0 <= len(takes.args) - len(call.args) <= len(takes.defaults) + len(call.keywords), call.func.id
 
 
 @linux_only

@@ -1,8 +1,10 @@
 """Start, check or refresh the OS x Python x torch matrix that `nox -s distributed` runs."""
 
 import argparse
+import importlib.util
 import json
 import os
+import textwrap
 from pathlib import Path
 
 from diagdist import files
@@ -13,7 +15,9 @@ WORKFLOW = Path(".github/workflows/diagdist.yml")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
-    actions.add_parser("init", help=f"write matrix.yaml and {WORKFLOW.as_posix()}").set_defaults(action=_init)
+    actions.add_parser("init", help=f"write matrix.yaml, noxfile.py and {WORKFLOW.as_posix()}").set_defaults(
+        action=_init
+    )
     plan = actions.add_parser(
         "plan", help="list the cells, and say why others were dropped", allow_abbrev=False
     )
@@ -51,10 +55,14 @@ def _init(arguments: argparse.Namespace) -> None:
         else:
             files.write(path, (templates / template).read_bytes())
             output.write(f"Wrote {path}\n")
-    output.write(
-        "\nFor `nox -s distributed`, put these two lines in noxfile.py:\n\n"
-        "    from diagdist.matrix import add_nox_sessions\n    add_nox_sessions()\n"
-    )
+    noxfile, lines = Path("noxfile.py"), (templates / "noxfile.txt").read_text(encoding="utf-8")
+    if os.path.lexists(noxfile):
+        output.write(f"Kept your {noxfile}. It needs these lines:\n\n{textwrap.indent(lines, '    ')}")
+    else:
+        files.write(noxfile, lines.encode())
+        output.write(f"Wrote {noxfile}\n")
+    install = "" if importlib.util.find_spec("nox") else "`pip install nox` beside diagdist, then "
+    output.write(f"\nEdit matrix.yaml, then run {install}`nox -s distributed`.\n")
 
 
 def _plan(arguments: argparse.Namespace) -> None:

@@ -90,7 +90,7 @@ def _run(matrix: Plan, ids: Sequence[str], environments: Path) -> bool:
     for number, cell in enumerate(cells, 1):
         say(f"\n[{number}/{len(cells)}] {cell.id}")
         reports.append(run_interruptibly(run_cell(cell, matrix, environments, out, say)))
-        say(grid.state(reports[-1]))
+        say(f"{cell.id}: {grid.state(reports[-1])}")
     merged = grid.merge(reports)
     say("\n" + "\n".join(line.plain for line in text.render(merged)))
     say(f"Reports, logs and reproducers are in {out}. `diagdist report {out}` shows the grid again.")

@@ -77,7 +77,7 @@ async def _port(context: Context) -> Result:
     if not ports and (default := context.facts.get("launcher", {}).get("default_port")):
         ports = {"torchrun's default": default}
     if not ports:
-        return skipped("none is set")
+        return skipped("none is set; give one with --master-port")
     for source, port in ports.items():
         if error := bind_error(port):
             problem = (
