@@ -1,6 +1,7 @@
 """Faults between real hosts in network namespaces, and a real Slurm. Run with -s to see how long each takes."""
 
 import shlex
+import sys
 
 import pytest
 from environments import debian
@@ -137,3 +138,14 @@ def test_srun(tmp_path):
     run = on_hosts(["sh", "-ec", first], ["sh", "-ec", second])[0]
     assert (run.code, run.results["cluster.collectives"]["status"]) == (0, "pass")
     assert "use `srun diagdist doctor --cluster`" in (tmp_path / "batch.log").read_text()
+
+
+def test_the_reproducer_fails_on_the_faulty_hosts_and_passes_on_healthy_ones(tmp_path):
+    flags = ("--master-addr=10.9.0.1", "--out", tmp_path)
+    faulty = {n: f"127.0.1.1 node{n}" for n in (0, 1)}
+    on_hosts(node(0, *flags), node(1, *flags), hosts=faulty)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master_addr=10.9.0.1"]
+    script = str(tmp_path / "repro/cluster.launcher.py")
+    commands = [["env", f"TMPDIR={tmp_path}", *torchrun, f"--node_rank={rank}", script] for rank in (0, 1)]
+    assert [run.code for run in on_hosts(*commands)] == [0, 0]
+    assert all(run.code for run in on_hosts(*commands, hosts=faulty))

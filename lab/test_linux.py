@@ -50,24 +50,25 @@ def test_the_launcher_of_2_3_1_crashes_on_python_3_12():
     assert causes(run, "fail") == {"python312-c10d-segfault"}
 
 
-def test_etcd_works_on_python_3_8():
-    path = f"{programs('etcd', 'etcd=3.4.16')}:{os.environ['PATH']}"
-    run = doctor("--full", "--python", linux_python("1.13.1"), variables={"PATH": path})
-    assert (run.code, causes(run, "warn")) == (0, {"tcp-init-other-port"})
-    assert run.results["launch.etcd"]["status"] == "pass"
-
-
-def test_on_2_13_0_every_reproducer_agrees_with_its_check(tmp_path):
-    python = linux_python("2.13.0")
-    run = doctor("--full", "--python", python, "--out", tmp_path)
-    assert (run.code, causes(run, "warn")) == (0, {"restart-stale-store", "tcp-init-other-port"})
+@pytest.mark.parametrize(
+    ("torch", "warned"),
+    [("1.13.1", {"tcp-init-other-port"}), ("2.13.0", {"restart-stale-store", "tcp-init-other-port"})],
+)
+def test_every_reproducer_agrees_with_its_check(torch, warned, tmp_path):
+    """1.13.1 also has Python 3.8 and etcd."""
+    python, variables = linux_python(torch), {}
+    if torch == "1.13.1":
+        variables["PATH"] = f"{programs('etcd', 'etcd=3.4.16')}:{os.environ['PATH']}"
+    run = doctor("--full", "--python", python, "--out", tmp_path, variables=variables)
+    assert (run.code, causes(run, "warn")) == (0, warned)
+    assert run.results["launch.etcd"]["status"] == ("pass" if variables else "skip")
     report = loading.read(tmp_path)
     results = {result.id: result for result in report.results}
     disagree = [r.id for r in report.results if r.reproducer and not r.reproducer.reproduced]
     for result in report.results:
         if result.status == "pass" and isinstance(CHECKS[result.id].how, Live):
             (tmp_path / "repro.py").write_text(reproducers.source(result, results, report.environment))
-            disagree += [result.id] * bool(execute(python, tmp_path / "repro.py").code)
+            disagree += [result.id] * bool(execute(python, tmp_path / "repro.py", variables=variables).code)
     assert not disagree
 
 
