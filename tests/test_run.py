@@ -21,6 +21,11 @@ from harness import (
     wait_until,
 )
 
+from diagdist.logs import verdict
+from diagdist.logs.events import Event
+from diagdist.report.model import Result
+from diagdist.watch import blame
+
 JOB = CHECKOUT / "tests/data/job.py"
 pytestmark = linux_only
 
@@ -79,6 +84,12 @@ def test_a_timeout_is_laid_at_the_rank_that_was_waited_for(fault, cause, tmp_pat
     run, (first, second, *_) = watched(tmp_path, fault)
     assert (run.code, first["cause"], first["rank"]) == (1, cause, 1)
     assert (second["cause"], second["due_to"]) == ("collective-timeout", first["id"])
+
+
+def test_a_rank_that_timed_out_itself_is_not_called_late():
+    before = Result("job.hang", "fail", "rank 0 waits; rank 1 computes", "rank-stalled", 1)
+    results = verdict.judge([Event("collective-timeout", "timed out", rank) for rank in (0, 1)], "job")
+    assert blame.timed_out(results, before, was_idle=False) == results
 
 
 def test_a_wait_that_ends_is_taken_back(tmp_path):

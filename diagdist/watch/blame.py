@@ -160,6 +160,8 @@ def timed_out(results: Sequence[Result], before: Result, was_idle: bool) -> list
     """A timeout is raised by a rank that waited. The stacks from just before it show for whom."""
     if not results or results[0].cause not in ("collective-timeout", "store-timeout") or before.rank is None:
         return list(results)
+    if str(before.rank) in results[0].details.get("reported by", "").split(", "):
+        return list(results)  # it came to wait too, so it was not the late one
     if before.cause == "rank-stalled" and not was_idle:
         before = _with_cause(before, "slow-rank-timeout")
     return [before, *(replace(result, due_to=before.id) for result in results if result.is_problem)]
