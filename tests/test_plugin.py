@@ -213,3 +213,13 @@ def test_the_example_project_passes(request, tmp_path):
     )
     assert (run.code, "1 passed" in run.out) == (0, True), run.out
     assert "2 cells" in execute(sys.executable, "-m", "diagdist", "matrix", "plan", cwd=example).out
+
+
+def test_ranks_keep_the_users_choice_to_write_no_bytecode(pytester, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    source = """
+        @pytest.mark.distributed
+        def test_it(): assert (sys.dont_write_bytecode, sys.pycache_prefix) == (True, None)
+    """
+    assert outcomes(pytester, source)[1] == {"it": "PASSED"}
+    assert not list(pytester.path.rglob("*.pyc"))

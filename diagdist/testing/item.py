@@ -91,6 +91,7 @@ class StandIn(pytest.Item):
             "invoked_in": str(config.invocation_params.dir),
             "path": sys.path,
             "folder": str(folder),
+            "bytecode": str(folder.with_name("bytecode")),
             "coverage": options,
         }
 

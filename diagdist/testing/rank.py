@@ -77,6 +77,13 @@ class _Session:
     def __init__(self, test: dict[str, Any], own: Path, rank: int, world_size: int) -> None:
         self._test, self._own, self._rank, self._world_size = test, own, rank, world_size
         self.has_run = self.has_ended_early = False
+        self._bytecode = sys.dont_write_bytecode, sys.pycache_prefix
+        if sys.dont_write_bytecode:  # or every rank would rewrite the assertions of every plugin again
+            sys.dont_write_bytecode, sys.pycache_prefix = False, test["bytecode"]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_load_initial_conftests(self) -> None:
+        sys.dont_write_bytecode, sys.pycache_prefix = self._bytecode
 
     def tell(self, kind: str, text: str, error: str = "") -> None:
         if not self.has_ended_early:
