@@ -64,7 +64,8 @@ def actionlint(session: nox.Session) -> str:
 def tests(session: nox.Session) -> None:
     """The test suite, on real torch."""
     install(session)
-    session.run("pytest", "-n", "3", "--dist", "worksteal", *session.posargs)
+    cached = {"PYTHONDONTWRITEBYTECODE": None}  # the tests start diagdist hundreds of times
+    session.run("pytest", "-n", "3", "--dist", "worksteal", *session.posargs, env=cached)
 
 
 @nox.session(default=False)

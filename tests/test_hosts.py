@@ -14,6 +14,7 @@ from harness import (
     execute,
     linux_only,
     needs_namespaces,
+    python_with,
     replacing,
 )
 
@@ -148,3 +149,13 @@ def test_a_torchrun_of_another_environment_is_a_warning(tmp_path):
     assert diagdist("doctor", "--format=json", "--only=install.torch", "--python", tmp_path).roots == [
         ("fail", "torch-missing")
     ]
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("kilobytes", "cause"), [(900_000, "memory-limit"), (3_000_000, "torch-import-crash")]
+)
+def test_a_silent_crash_is_laid_at_the_memory_limit_only_if_torch_cannot_fit(kilobytes, cause, tmp_path):
+    python = python_with(tmp_path, {"torch/__init__.py": "import ctypes; ctypes.string_at(0)"})
+    run = doctor("--only=install.torch,host.limits", "--python", python, shell=f"ulimit -v {kilobytes}")
+    assert [found for status, found in run.roots if status == "fail"] == [cause]

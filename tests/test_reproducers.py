@@ -69,7 +69,6 @@ def test_a_reproducer_calls_its_own_functions_rightly(check_id, tmp_path):
     [
         "host.loopback",
         "rendezvous.env",
-        "launch.variables",
         "launch.two-agents",
         "failure.torchrun",
         "signals.sigterm",

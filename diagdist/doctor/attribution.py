@@ -17,6 +17,9 @@ _EXHAUSTION = (
     "tempdir-unusable",
     "worker-killed",
 )
+# With less address space than this, torch can die in any way, and often without a word about memory.
+_STARVED_BYTES = 2**30
+_SILENT_DEATHS = ("torch-import-crash", "torch-import-error", "worker-crashed")
 
 
 def attribute(results: Results) -> Results:
@@ -32,10 +35,18 @@ def _blame_suspects(result: Result, results: Results) -> Result:
     limits = results.get("host.limits")
     if result.cause in _EXHAUSTION and limits and limits.cause in _EXHAUSTION:
         return replace(result, cause=limits.cause)
+    if result.cause in _SILENT_DEATHS and limits and _is_starved(limits):
+        return replace(result, cause=limits.cause)
     if result.is_problem and not result.cause and result.summary.startswith("hung"):
         suspects = (results[i] for i in CHECKS[result.id].suspects if i in results)
         return replace(result, cause=next((s.cause for s in suspects if s.status == "fail"), None))
     return result
+
+
+def _is_starved(limits: Result) -> bool:
+    return any(
+        limits.limits.get(name, _STARVED_BYTES) < _STARVED_BYTES for name in ("RLIMIT_AS", "RLIMIT_DATA")
+    )
 
 
 def group(results: Results) -> Results:
