@@ -66,13 +66,7 @@ def test_a_reproducer_calls_its_own_functions_rightly(check_id, tmp_path):
 @linux_only
 @pytest.mark.parametrize(
     "check_id",
-    [
-        "host.loopback",
-        "rendezvous.env",
-        "launch.two-agents",
-        "failure.torchrun",
-        "signals.sigterm",
-    ],
+    ["host.loopback", "rendezvous.env", "launch.two-agents", "failure.torchrun", "signals.sigterm"],
 )
 def test_each_kind_of_launcher_passes_on_a_healthy_torch(check_id, tmp_path):
     run = execute(sys.executable, written(tmp_path, check_id))

@@ -66,7 +66,9 @@ class OwnReports:
             event.is_diagnosis = number - self._run_at < _REACH
             # A job can outlive what the doctor found before it.
             event.is_fatal = "yes" if event.is_diagnosis else "perhaps"
-            self._from_run += [self._events.add(event)] * event.is_diagnosis
+            added = self._events.add(event)
+            if event.is_diagnosis:
+                self._from_run.append(added)
         elif self._field in ("Seen", "Stacks"):
             if frame := _FRAME.fullmatch(text):
                 if self._stacks <= 1 and len(event.stack) < 5000:  # the first is the odd rank's

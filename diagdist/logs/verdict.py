@@ -47,7 +47,10 @@ def judge(
     root_event = _most_telling(root_event, errors)
     cause = causes.refined(root_event.cause or "worker-exception", seen.__contains__)
     root = result_of(replace(root_event, cause=cause), family, "fail")
-    alike = [e for e in errors if _kind(e) == _kind(root_event)]
+    kinds: dict[object, list[Event]] = {}
+    for event in errors:
+        kinds.setdefault(_kind(event), []).append(event)
+    alike = kinds.pop(_kind(root_event), [])
     results = [replace(root, details=_ranks(alike))]
     if cause in _SEEN_BY_VICTIMS and root.rank is not None:
         reporters = {event.rank for event in alike if event.rank is not None}
@@ -62,10 +65,6 @@ def judge(
             results.append(
                 Result(f"maybe.{other}", "skip", f"{entry.cause.title}. {how}", other, due_to=root.id)
             )
-    kinds: dict[object, list[Event]] = {}
-    for event in errors:
-        if _kind(event) != _kind(root_event):
-            kinds.setdefault(_kind(event), []).append(event)
     for number, group in enumerate(itertools.islice(kinds.values(), MAX_FOLLOWERS), 1):
         follower = result_of(group[0], family, "fail")
         # Between two logs there is no order, so a definite error in another one stands by itself.

@@ -143,10 +143,7 @@ def _events(member: Member) -> Iterator[tuple[float, Event, bool]]:
 
 
 def stalled(members: Members, waits: Mapping[int, Wait], seconds: float) -> Result:
-    ranks = {
-        member.rank: member for member in members.values() if member.rank is not None
-    }  # the latest attempt
-    shown = [*ranks.values(), *(members[pid] for pid in waits if members[pid].rank is None)]
+    shown = [*members.ranks, *(members[pid] for pid in waits if members[pid].rank is None)]
     items = [_state(member, waits.get(member.pid)) for member in shown]
     world_size = max((member.facts.get("world_size") or 0 for member in shown), default=0)
     result = compared(items, f"for {seconds:.0f} s, " if seconds else "", world_size)

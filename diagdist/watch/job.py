@@ -88,6 +88,13 @@ def _wait(
     return code
 
 
+@dataclass(frozen=True)
+class _SeenWait:
+    at: float
+    stacks: Result
+    was_idle: bool
+
+
 class _Watcher:
     def __init__(self, job: Job, settings: Settings, tee: passthrough.Tee) -> None:
         self._job, self._settings, self._tee = job, settings, tee
@@ -96,9 +103,7 @@ class _Watcher:
         self._began = time.monotonic()
         self._hang: list[Result] = []  # as last reported, while it lasts
         self._hung_at = 0.0
-        self._last_wait: tuple[float, Result, bool] | None = (
-            None  # when, the stacks, and whether all were idle
-        )
+        self._last_wait: _SeenWait | None = None
         self._before_ctrl_c: list[Result] | None = None
         self._quiet_at_ctrl_c = 0.0
         self._has_complained = False
@@ -139,15 +144,13 @@ class _Watcher:
                 )
             self._quiet_at_ctrl_c = min(self._quiet_at_ctrl_c, quiet)
             return INTERRUPTED if quiet - self._quiet_at_ctrl_c >= IDLE_AFTER_CTRL_C else None
-        if is_waiting and self._is_whole():
-            self._last_wait = (
-                time.monotonic(),
-                blame.stalled(self._members, self._hangs.waits, quiet),
-                quiet > 0,
-            )
+        is_whole = all(member.gone_at is None and not member.errors for member in self._members.ranks)
+        if is_waiting and is_whole:
+            stacks = blame.stalled(self._members, self._hangs.waits, quiet)
+            self._last_wait = _SeenWait(time.monotonic(), stacks, was_idle=quiet > 0)
         if not is_waiting or quiet < self._settings.hang_after:
             # A job that is going down has not recovered.
-            if self._is_whole() or time.monotonic() - self._hung_at > SHUTDOWN_SECONDS:
+            if is_whole or time.monotonic() - self._hung_at > SHUTDOWN_SECONDS:
                 self._end_hang()
             return None
         self._hung_at = time.monotonic()
@@ -158,11 +161,6 @@ class _Watcher:
             self._show(self._hang)
             self._settings.complain("the job seems hung, and is left running")
         return None
-
-    def _is_whole(self) -> bool:
-        """Whether every rank of the latest attempt is still there, and has not raised."""
-        ranks = {member.rank: member for member in self._members.values() if member.rank is not None}
-        return all(member.gone_at is None and not member.errors for member in ranks.values())
 
     def _end_hang(self) -> None:
         if self._hang:
@@ -191,8 +189,8 @@ class _Watcher:
             results = self._before_ctrl_c
         elif code and self._before_ctrl_c is None:
             results = blame.first_failure(self._members, self._tee.reader, is_hung=False)
-            if self._last_wait and time.monotonic() - self._last_wait[0] < SHUTDOWN_SECONDS:
-                results = blame.timed_out(results, *self._last_wait[1:])
+            if (wait := self._last_wait) and time.monotonic() - wait.at < SHUTDOWN_SECONDS:
+                results = blame.timed_out(results, wait.stacks, wait.was_idle)
             says_more = results and (
                 results[0].cause in ("worker-exception", "worker-crashed") or results[0].id == "job.hang"
             )

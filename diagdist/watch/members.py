@@ -77,6 +77,11 @@ class Members(dict[int, Member]):
         self._folder = folder
         self._exits: dict[int, tuple[int, float]] = {}
 
+    @property
+    def ranks(self) -> list[Member]:
+        """Each rank's process in the latest attempt."""
+        return list({member.rank: member for member in self.values() if member.rank is not None}.values())
+
     def refresh(self, alive: set[int], now: float) -> None:
         for name in os.listdir(self._folder):
             if name.endswith(".notes"):
