@@ -205,6 +205,12 @@ def test_what_the_doctor_printed_is_not_taken_for_the_jobs_errors(status, prefix
             assert root(printed) == ((cause, None) if status == "fail" else None)
 
 
+def test_exceptions_that_begin_alike_stay_apart():
+    opening = "ValueError: the configuration of this experiment could not be read: "
+    results = read(raised(0, opening + "no file") + raised(1, opening + "bad key"))
+    assert [result.rank for result in results if result.is_problem] == [0, 1]
+
+
 def test_the_catalogue_is_consistent():
     catalogue = causes.catalogue()
     for entry in catalogue.values():

@@ -121,7 +121,7 @@ def _most_telling(event: Event, errors: Sequence[Event]) -> Event:
 
 def _kind(event: Event) -> object:
     is_known = event.cause not in (None, "worker-exception")
-    return event.cause if is_known else re.sub(r"\d+", "", one_line(event.text)[:60])
+    return event.cause if is_known else re.sub(r"\d+", "", one_line(event.text)[:80])
 
 
 def _ranks(events: Sequence[Event]) -> dict[str, str]:
