@@ -47,7 +47,7 @@ def _stand_in(torch: str) -> Path:
     driver = [name for name in imported | looked_up if _DRIVER_FUNCTION.fullmatch(name)]
     headers = next(site.glob("nvidia/*/include/driver_types.h")).parent
     _compile(folder / "libcuda.so.1", ["driver.c"], driver, headers)
-    _compile(library, ["cuda.c", "nccl.c"], runtime, headers)
+    _compile(library, ["cuda.c", "nccl.c", "slow_disk.c"], runtime, headers)
     return folder
 
 

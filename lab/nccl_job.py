@@ -99,6 +99,79 @@ def overlap():
     request.wait() if RANK == 0 else dist.send(on_gpu(), 0)
 
 
+def captured(work):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        work()
+    return graph
+
+
+def exchange():
+    message = on_gpu()
+    dist.send(message, 1) if RANK == 0 else dist.recv(message, 0)
+
+
+def capture():
+    """Healthy: one rank takes long over a capture, with calls in its recorder that torch never retires."""
+
+    def slowly():
+        exchange()
+        time.sleep(8 * IS_ODD)
+
+    exchange()
+    graphs = [captured(exchange), captured(slowly)]
+    dist.barrier()
+    graphs[0].replay()
+
+
+def stall_after_capture():
+    exchange()
+    graph = captured(exchange)
+    graph.replay()
+    stall()
+
+
+def replays():
+    """No counter moves. It is healthy, unless the odd rank stalls."""
+    loss = on_gpu()
+    graph = captured(lambda: dist.all_reduce(loss))
+    os.environ["STAND_IN_GRAPH_MILLISECONDS"] = "200"
+    for step in range(100):
+        if FAULT == "replays-pause" and IS_ODD and step == 3:
+            time.sleep(25)
+        graph.replay()
+        loss.item()
+        if FAULT == "replays-pause" and step == 5:
+            break
+
+
+def long_queue():
+    """Healthy: the host waits in one call, while the GPU works through its queue."""
+    graph = captured(lambda: on_gpu().neg_())
+    os.environ["STAND_IN_GRAPH_MILLISECONDS"] = "200"
+    for _ in range(100):
+        graph.replay()
+    on_gpu().item()
+
+
+def load_checkpoint():
+    """Healthy: the odd rank's disk is slow."""
+    import torch.distributed.checkpoint as dcp
+
+    group, folder = dist.new_group(backend="gloo"), os.path.dirname(os.environ["TORCH_FR_DUMP_TEMP_FILE"])
+    state = {"weights": torch.zeros(2**24 + 2**22)}
+    dcp.save(state, checkpoint_id=folder, process_group=group)
+    if IS_ODD:
+        os.environ["STAND_IN_SLOW_FILES"] = ".distcp"
+    dcp.load(state, checkpoint_id=folder, process_group=group)
+
+
+def stall_after_uneven_gather():
+    dist.all_gather([on_gpu(size + 1) for size in range(WORLD_SIZE)], on_gpu(RANK + 1))
+    dist.reduce_scatter(on_gpu(RANK + 1), [on_gpu(size + 1) for size in range(WORLD_SIZE)])
+    stall()
+
+
 if FAULT == "link" or (FAULT == "device" and IS_ODD):
     os.environ[f"STAND_IN_BROKEN_{FAULT.upper()}"] = "5"
 torch.cuda.set_device(RANK)
@@ -111,6 +184,13 @@ jobs = {
     "swapped": swapped_groups,
     "pipeline": pipeline,
     "overlap": overlap,
+    "capture": capture,
+    "after-capture": stall_after_capture,
+    "replays": replays,
+    "replays-pause": replays,
+    "long-queue": long_queue,
+    "checkpoint": load_checkpoint,
+    "after-uneven-gather": stall_after_uneven_gather,
 }
 jobs |= dict.fromkeys(("uneven", "extra"), train) | dict.fromkeys(("shape", "link", "device"), steps)
 jobs.get(FAULT, stall)()

@@ -13,6 +13,7 @@ from environments import cuda_python
 from harness import DIAGDIST, Tracked, diagdist, wait_until
 
 JOB = Path(__file__).with_name("nccl_job.py")
+NO_RECORDER = {"TORCH_FR_BUFFER_SIZE": 0}
 pytestmark = pytest.mark.parametrize("torch", ["2.14.1", "newest"])
 
 
@@ -38,11 +39,17 @@ def first_result(folder):
     return json.loads((folder / "out/report.json").read_text())["results"][0]
 
 
-def watched(torch, ranks, fault, folder):
-    flags = ("--hang-after=5", "--kill-on-hang", "--out", folder / "out")
-    run = diagdist("run", *flags, "--", *job(torch, ranks, fault, folder), leaves_files=True)
+def run_of(torch, ranks, fault, folder, variables=None, flags=("--hang-after=5", "--kill-on-hang")):
+    command = job(torch, ranks, fault, folder)
+    run = diagdist(
+        "run", *flags, "--out", folder / "out", "--", *command, variables=variables, leaves_files=True
+    )
     print(run.err)
-    return run.code, first_result(folder)
+    return run
+
+
+def watched(torch, ranks, fault, folder, variables=None):
+    return run_of(torch, ranks, fault, folder, variables).code, first_result(folder)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +64,8 @@ def watched(torch, ranks, fault, folder):
         ("format", 2, "rank-stalled", "fetch()"),
         ("kernels", 2, "rank-stalled", "fetch()"),
         ("unnamed", 2, "rank-stalled", "fetch()"),
+        ("after-capture", 2, "rank-stalled", "rank 0 waits in all_reduce()"),
+        ("after-uneven-gather", 2, "rank-stalled", "rank 0 waits in all_reduce()"),
         ("chain", 4, "rank-stalled", "fetch()"),
         ("uneven", 2, "uneven-inputs", "rank 1 ran 4 backward passes"),
         ("extra", 2, "rank-conditional-collective", "only rank 1 called all_reduce() in report()"),
@@ -77,10 +86,34 @@ def test_broken_hardware(torch, fault, culprits, tmp_path):
     assert (result["cause"], result["culprits"]) == (f"{fault}-stalled", culprits)
 
 
-@pytest.mark.parametrize("fault", ["pipeline", "overlap"])
+@pytest.mark.parametrize("fault", ["pipeline", "overlap", "checkpoint", "long-queue"])
 def test_a_healthy_job_is_left_alone(torch, fault, tmp_path):
     code, result = watched(torch, 2, fault, tmp_path)
     assert (code, result["status"]) == (0, "pass")
+
+
+def test_a_capture_is_not_broken(torch, tmp_path):
+    assert run_of(torch, 2, "capture", tmp_path, flags=()).code == 0
+
+
+@pytest.mark.parametrize("variables", [{}, NO_RECORDER], ids=["recorder", "none"])
+def test_a_loop_of_replays_is_seen_to_move(torch, variables, tmp_path):
+    run = run_of(torch, 2, "replays", tmp_path, variables)
+    assert (run.code, "diagdist" in run.err) == (0, False)
+
+
+def test_a_wait_inside_a_graph_gets_a_notice_and_is_left_alone(torch, tmp_path):
+    run = run_of(torch, 2, "replays-pause", tmp_path)
+    notice = " ".join(run.err.partition("left running")[2].split())
+    assert (run.code, "[rank-stalled] Where rank 1" in notice) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "variables", [NO_RECORDER, {"TORCH_NCCL_BLOCKING_WAIT": 1}], ids=["none", "blocking"]
+)
+def test_a_stall_that_the_recorder_does_not_count(torch, variables, tmp_path):
+    code, result = watched(torch, 2, "item", tmp_path, variables)
+    assert (code, result["cause"], result["culprits"]) == (124, "rank-stalled", [1])
 
 
 @pytest.mark.parametrize("fault", ["watchdog", "watchdog-polling"])

@@ -35,7 +35,8 @@ def dump(calls, groups, backend="nccl", started=STARTED, first_record=0, depth=1
     ]
     for number, each in enumerate(calls):
         is_p2p, group = each["name"].startswith(("send", "recv", "coalesced")), each["group"]
-        counts[group] = counts.get(group, first_record) + (not is_p2p)
+        is_in_batch = number > 0 and calls[number - 1]["name"].endswith("_oop")
+        counts[group] = counts.get(group, first_record) + (not is_p2p and not is_in_batch)
         own = frames.setdefault(
             each["line"], {"name": "step", "filename": "/job/train.py", "line": each["line"]}
         )

@@ -2,8 +2,8 @@
 
 import pytest
 
-from diagdist.watch.activity import Activity
-from diagdist.watch.hangs import WINDOW_SECONDS
+from diagdist.observe.activity import Activity
+from diagdist.observe.hangs import WINDOW_SECONDS
 
 
 def answers(windows, is_awaited_here=True):

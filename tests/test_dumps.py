@@ -112,6 +112,24 @@ def test_a_batch_of_messages_has_ended_when_its_last_entry_has(tmp_path):
     assert verdict(tmp_path) is None
 
 
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        [
+            waits("_broadcast_oop", shape=(1,)),
+            waits("_broadcast_oop", shape=(2,)),
+            call("ALLGATHER_coalesced"),
+        ],
+        [waits("_reduce_oop"), waits("_reduce_oop"), call("REDUCE_SCATTER_coalesced")],
+        [waits("all_gather"), call()],
+    ],
+    ids=["uneven gather", "uneven scatter", "captured in a graph"],
+)
+def test_entries_that_nccl_never_updates_do_not_blame_a_healthy_gpu(earlier, tmp_path):
+    write(tmp_path, [[*STEPS, *earlier, waits()], [*STEPS, *earlier]])
+    assert verdict(tmp_path) == ("rank-stalled", (1,))
+
+
 def test_gloo_counts_a_call_that_timed_out_as_finished(tmp_path):
     write(tmp_path, [[*STEPS, call()], STEPS], backend="gloo")
     assert verdict(tmp_path) == ("rank-stalled", (1,))

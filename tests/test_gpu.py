@@ -129,7 +129,7 @@ def test_the_all_reduce_leaves_a_full_gpu_alone():
 )
 def test_only_a_hang_after_the_communicator_points_to_peer_access(stage, cause):
     outcome = Outcome(
-        2, tuple(Record(rank, rank, step=0, stage=stage) for rank in (0, 1)), (None, None), "", 60
+        2, tuple(Record(rank=rank, step=0, stage=stage) for rank in (0, 1)), (None, None), "", 60
     )
     assert compute.explain_all_reduce(None, outcome, broken(outcome)).cause == cause
 

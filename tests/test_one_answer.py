@@ -39,7 +39,7 @@ def answer(result):
 
 
 def outcome_of(*ranks):
-    records = tuple(Record(rank, rank, error=ERRORS[rank], failed_at=1 + rank) for rank in ranks)
+    records = tuple(Record(rank=rank, error=ERRORS[rank], failed_at=1 + rank) for rank in ranks)
     return Outcome(len(ranks), records, (1,), "\n".join(ERRORS[rank] for rank in ranks))
 
 
@@ -84,7 +84,7 @@ def test_the_plugin():
 
 
 def test_a_check_does_not_give_one_ranks_cause_to_another():
-    own = Record(0, 0, error="KeyError: 'x'", failed_at=0.5)
+    own = Record(rank=0, error="KeyError: 'x'", failed_at=0.5)
     result = broken(Outcome(2, (own, *outcome_of(1).records), (1,), ERRORS[1]))
     assert (result.cause, result.rank) == (None, 0)
 
@@ -93,5 +93,5 @@ def test_a_hang_with_only_a_warning_about_a_port_has_no_cause():
     warning = (
         "[W] [c10d] The server socket has failed to bind to [::]:1 (errno: 98 - Address already in use)."
     )
-    result = broken(Outcome(2, (Record(0, 0), Record(1, 1)), (None,), warning, hung_after=15))
+    result = broken(Outcome(2, (Record(rank=0), Record(rank=1)), (None,), warning, hung_after=15))
     assert (result.cause, result.hung_after) == (None, 15)

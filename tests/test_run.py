@@ -120,8 +120,8 @@ def test_a_hang_is_reported_and_left_running_and_ctrl_c_leaves_no_orphan(tmp_pat
 def test_input_output_signals_and_the_exit_code_pass_through(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('mine')")
     code = (
-        "import os, signal, subprocess, sys, time; signal.signal(signal.SIGUSR1, lambda *_: sys.exit(9));"
-        "subprocess.Popen(['sleep', '9999'], start_new_session=True); print(input(), flush=True);"
+        "import os, signal, sys, time; signal.signal(signal.SIGUSR1, lambda *_: sys.exit(9));"
+        "print(input(), flush=True);"
         "os.kill(os.getppid(), signal.SIGUSR1); time.sleep(9999)"
     )
     run = diagdist(
@@ -142,9 +142,10 @@ def test_input_output_signals_and_the_exit_code_pass_through(tmp_path):
 
 @pytest.mark.torch
 def test_a_fault_in_diagdist_does_not_end_the_job():
-    code = "import sys, diagdist.cli as c, diagdist.watch.hangs as h; h.Hangs.observe = None; sys.exit(c.main(sys.argv[1:]))"
+    code = "import sys, diagdist.cli as c, diagdist.observe.hangs as h; h.Hangs.observe = None; sys.exit(c.main())"
     run = execute(sys.executable, "-c", code, "run", "--", "sh", "-c", "sleep 3; echo finished; exit 5")
     assert (run.code, run.out, "Traceback" in run.err) == (5, "finished\n", False)
+    assert "diagdist could not go on: TypeError" in run.err
 
 
 @pytest.mark.torch

@@ -17,7 +17,7 @@ from diagdist import causes
 from diagdist.blame import mismatches, sequences, wait_graph
 from diagdist.blame.history import Histories, Parting, PartingKind
 from diagdist.blame.waits import JOINING
-from diagdist.report.model import RankState
+from diagdist.report.model import Frame, RankState
 
 
 class Strength(enum.IntEnum):
@@ -209,7 +209,11 @@ def _from_parting(parting: Parting, states: Sequence[RankState]) -> Diagnosis:
 
 
 def is_loading_data(state: RankState) -> bool:
-    return any(_DATA_LOADER.search(frame.file) for frame in state.frames)
+    return is_in_data_loader(state.frames)
+
+
+def is_in_data_loader(stack: Sequence[Frame]) -> bool:
+    return any(_DATA_LOADER.search(frame.file) for frame in stack)
 
 
 def strength(state: RankState) -> Strength:

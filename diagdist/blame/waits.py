@@ -20,7 +20,7 @@ _MAYBE_FILE = re.compile(r"torch/distributed/(?!elastic|launch|run).*\.py$")
 _COMPUTING_FILE = re.compile(
     r"torch/(autograd/(graph|__init__)|nn/parallel/distributed|cuda/(__init__|streams)|_ops)\.py$"
 )
-_PLUMBING = re.compile(r"/(threading|socket|contextlib|logging/__init__)\.py$|diagdist_\w+\.py$")
+_PLUMBING = re.compile(r"/(threading|socket|contextlib|logging/__init__)\.py$|/diagdist/agent/")
 _MAYBE_LINE = re.compile(r"\.wait\(|[Ss]tore\b|\.(barrier|rendezvous)\(")
 _COMPUTING_LINE = re.compile(r"\.(item|cpu|tolist|numpy)\(\)")
 

@@ -31,10 +31,9 @@ def run(arguments: argparse.Namespace) -> int:
     matching.add_causes(arguments.causes)
     output.prepare(arguments.out)
     if arguments.pid:
-        from diagdist.processes.interrupts import run_interruptibly
-        from diagdist.watch.py_spy import explain_process
+        from diagdist.observe.py_spy import explain_process
 
-        report = run_interruptibly(explain_process(arguments.pid))
+        report = explain_process(arguments.pid)
     else:
         report = explain(arguments.paths)
     output.show(report, arguments)

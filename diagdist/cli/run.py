@@ -1,11 +1,17 @@
 """Run your own job, and name the rank that fails first or holds the others up."""
 
 import argparse
+import contextlib
 import os
 import shutil
+import sys
+from typing import TYPE_CHECKING
 
 from diagdist.cli.arguments import add_causes, add_no_redact, add_out, seconds
 from diagdist.errors import UsageError
+
+if TYPE_CHECKING:
+    from diagdist.report.model import Report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,10 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from diagdist.causes import matching
-    from diagdist.cli import output
     from diagdist.fixes import applying
-    from diagdist.report.model import Report
-    from diagdist.report.shared_folder import SharedFolder
     from diagdist.watch import job
     from diagdist.watch.watcher import Settings
 
@@ -50,23 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     variables = dict(os.environ)
     for cause in arguments.fix:
         variables = applying.with_fix(variables, applying.for_cause(cause))
-    output.prepare(arguments.out)
-
-    shared = SharedFolder(arguments.out) if arguments.out else None
-
-    def save(report: Report, is_quiet: bool = True) -> None:
-        if shared and report.node:
-            arguments.out = shared.place_for(min(report.node.ranks, default=0))
-        try:
-            output.save(report, arguments, is_quiet)
-        except UsageError as error:
-            output.note(f"diagdist: {error}")
-
-    def show(report: Report) -> None:
-        save(report, is_quiet=not report.exit_code())
-        if any(result.is_problem for result in report.results):
-            output.show_beside_job(report)  # last, so that the verdict ends the output
-
+    reports = _Reports(arguments)
     if os.name == "nt":  # CreateProcess would look beside our own python.exe before PATH
         command = [shutil.which(command[0]) or command[0], *command[1:]]
     settings = Settings(
@@ -74,11 +61,55 @@ def run(arguments: argparse.Namespace) -> int:
         variables=variables,
         hang_after=arguments.hang_after,
         kill_on_hang=arguments.kill_on_hang,
-        show=show,
-        save=save,
-        complain=lambda text: output.note(f"diagdist: {text}"),
+        show=reports.show,
+        save=reports.save,
+        complain=_complain,
     )
     try:
         return job.run(settings)
     except OSError as error:
         raise UsageError(f"{command[0]}: cannot be run: {error.strerror}") from None
+
+
+class _Reports:
+    """Shows and saves reports. What that needs is imported only then, since a healthy job has nothing to show."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._arguments, self._folder = arguments, None
+        if arguments.out:
+            from diagdist.report import bundle
+            from diagdist.report.shared_folder import SharedFolder
+
+            self._folder = SharedFolder(arguments.out)
+            try:
+                bundle.make_folder(arguments.out)
+            except UsageError as error:
+                _complain(f"{error}; the job starts all the same")
+
+    def save(self, report: "Report", is_quiet: bool = True) -> None:
+        if not self._folder:
+            return
+        from diagdist.cli import output
+
+        try:
+            self._arguments.out = self._folder.place_for(
+                min(report.node.ranks, default=0) if report.node else None
+            )
+            output.save(report, self._arguments, is_quiet)
+        except UsageError as error:
+            _complain(str(error))
+
+    def show(self, report: "Report") -> None:
+        self.save(report, is_quiet=not report.exit_code())
+        if any(result.is_problem for result in report.results):
+            from diagdist.cli import output
+
+            output.show_beside_job(report)  # last, so that the verdict ends the output
+
+
+def _complain(text: str) -> None:
+    from diagdist.report.sanitize import for_log
+
+    if sys.stderr:
+        with contextlib.suppress(OSError):
+            print(for_log(f"diagdist: {text}"), file=sys.stderr)

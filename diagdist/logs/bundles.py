@@ -8,7 +8,7 @@ from pathlib import Path
 from diagdist.blame import nodes
 from diagdist.errors import UsageError
 from diagdist.recorder import packing
-from diagdist.report import loading
+from diagdist.report import bundle, loading
 from diagdist.report.model import NodeView, RankState, Report, Result
 from diagdist.report.wording import counted, name_ranks
 
@@ -20,9 +20,9 @@ def find(paths: Sequence[str]) -> dict[Path, Report]:
     files: list[Path] = []
     for path in map(Path, paths):
         if path.is_dir():
-            files += [
-                file for depth in range(_MAX_DEPTH) for file in path.glob("*/" * depth + loading.REPORT)
-            ]
+            for depth in range(_MAX_DEPTH):
+                found_here = path.glob("*/" * depth + loading.REPORT)
+                files += [file for file in found_here if bundle.EARLIER not in file.relative_to(path).parts]
             files += path.glob("*.zip")
         elif path.suffix in (".json", ".zip"):
             files.append(path)

@@ -17,6 +17,7 @@ from diagdist.logs import exports, unpacking, wrapping
 from diagdist.logs.reader import Reader
 from diagdist.logs.unpacking import Stream
 from diagdist.recorder import dumps
+from diagdist.report import bundle
 
 CHUNK_BYTES = 2**20
 MAX_FILES, MAX_DEPTH = 50_000, 6
@@ -64,6 +65,9 @@ class Sources:
                     why = f"lies deeper than {MAX_DEPTH} levels" if is_deep else "is hidden, or a link"
                     self._skip(os.path.join(folder, name), why)
                     inner.remove(name)
+            if bundle.MANIFEST in names and bundle.EARLIER in inner:
+                self._skip(os.path.join(folder, bundle.EARLIER), "holds the bundles of earlier jobs")
+                inner.remove(bundle.EARLIER)
             inner.sort(key=_natural)
             for name in sorted(names, key=_natural):
                 file = os.path.join(folder, name)

@@ -3,7 +3,7 @@
 import asyncio
 import codecs
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from diagdist.processes.supervisor import Job, Supervisor
 
 Say = Callable[[str], None]
 # Called again and again while a command runs, and once after. It gets True just before the deadline ends one.
-Observer = Callable[[Job, bool], Awaitable[None]]
+Observer = Callable[[Job, bool], None]
 POLL_SECONDS = 0.05
 
 
@@ -55,7 +55,7 @@ async def run(
                     if text := lines + (newline + pending if is_over else ""):
                         say(text.rstrip("\n"))
                 if observe:
-                    await observe(job, is_over and exit_code is None)
+                    observe(job, is_over and exit_code is None)
                 if is_over:
                     return Finished(exit_code, read_log(job.log("command")))
                 await asyncio.sleep(POLL_SECONDS)

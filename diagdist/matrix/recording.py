@@ -1,31 +1,24 @@
-"""Follow the pytest sessions that a cell's `test` command starts, through the agent in matrix/agent."""
+"""Follow the pytest sessions that a cell's `test` command starts, through the agent."""
 
 import json
 import os
-import shutil
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from diagdist.fixes.applying import first_on_python_path
+from diagdist.agent.startup import VARIABLE, Part
 from diagdist.matrix import snapshots
-from diagdist.matrix.agent.diagdist_cell_agent import FOLDER_VARIABLE, REQUEST
 from diagdist.matrix.snapshots import ProcessStack
+from diagdist.processes import records
 from diagdist.processes.supervisor import Job
-from diagdist.recorder import live
 
-_AGENT_FILES = (
-    *Path(__file__).with_name("agent").glob("*.py"),
-    Path(__file__).parents[1] / "watch/agent/sitecustomize.py",
-    live.AGENT_FILE,
-)
+_PARTS = (Part.TESTS, Part.CALLS, Part.STACKS, Part.SIGNAL)
 # Starts the agent in the cell's own Python even if the command sets PYTHONPATH.
 _SITE_HOOK = (
-    f"import os, sys; folder = os.environ.get({FOLDER_VARIABLE!r}, '') + os.sep + 'agent'; "
-    "os.path.isfile(folder + os.sep + 'diagdist_cell_agent.py') and "
-    "(sys.path.append(folder), __import__('diagdist_cell_agent').install(), sys.path.remove(folder))\n"
+    f"import os, sys; site = {str(records.SITE)!a}; "
+    f"{VARIABLE!r} in os.environ and site not in sys.path and sys.path.insert(0, site)\n"
 )
 SECONDS_BEFORE_LIMIT = 4  # at which the stacks are taken, before pytest-timeout ends a test
 
@@ -75,17 +68,13 @@ class Recording:
         self.failures: dict[str, Failure] = {}
         self.passed: set[str] = set()
         self.last_stacks: list[ProcessStack] = []
-        (folder / "agent").mkdir()
-        for file in _AGENT_FILES:
-            shutil.copyfile(file, folder / "agent" / file.name)
         (folder / "expected.json").write_text(json.dumps(list(expected_patterns)))
-        (folder / REQUEST).touch()
 
     def variables(self, others: Mapping[str, str]) -> dict[str, str]:
         """The variables under which a command is recorded."""
-        variables = first_on_python_path(others, self._folder / "agent")
+        variables = records.with_agent(others, self._folder, _PARTS)
         variables.pop("DIAGDIST_OUTERMOST_PYTEST", None)
-        return variables | {FOLDER_VARIABLE: str(self._folder)}
+        return variables
 
     @property
     def running(self) -> list[Started]:
@@ -97,13 +86,13 @@ class Recording:
     def never_begun(self) -> int:
         return max((each.collected - len(each.begun) for each in self._sessions.values()), default=0)
 
-    async def observe(self, job: Job, is_out_of_time: bool) -> None:
+    def observe(self, job: Job, is_out_of_time: bool) -> None:
         """Take in new events, and take the stacks of any test that is about to be stopped."""
         self._read_events()
         running, now = self.running, time.monotonic()
         due = [test for test in running if is_out_of_time or self._is_near_its_limit(test, now)]
         if due or is_out_of_time:
-            self.last_stacks = await snapshots.take(job, self._folder)
+            self.last_stacks = snapshots.take(job, self._folder)
         for test in due:
             others = [other.name for other in running if other is not test]
             test.stacks = snapshots.without_tests(self.last_stacks, others)

@@ -1,34 +1,22 @@
 """Take the stack of every Python process of a cell's tests."""
 
-import asyncio
-import contextlib
-import json
-import signal
-import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
-from diagdist.matrix.agent.diagdist_cell_agent import REQUEST
-from diagdist.processes.journal import read_log
+from diagdist.agent.record import TICK_SECONDS, Identity, Request
+from diagdist.processes import live_stacks
+from diagdist.processes.records import Records, current_histories
 from diagdist.processes.supervisor import Job
 from diagdist.recorder import live
 from diagdist.recorder.live import Saved
-from diagdist.report import stacks
-from diagdist.report.model import Frame
 from diagdist.report.stacks import Stack
-
-ANSWER_SECONDS = 5
-DUMP_SECONDS = 1
 
 
 @dataclass(frozen=True)
 class ProcessStack:
     pid: int
-    parent: int
     stack: Stack
     rank: int | None = None
     is_pytest: bool = False
@@ -36,48 +24,36 @@ class ProcessStack:
     history: Saved | None = None
 
 
-async def take(job: Job, folder: Path) -> list[ProcessStack]:
-    """Ask each process that has imported torch or runs pytest."""
-    processes = [process for process in job.members() if (folder / f"{process.pid}.dump").exists()]
-    with (folder / REQUEST).open("ab") as requests:
-        requests.write(b"?")
-        number = requests.tell()
-    answers = {process: folder / f"{process.pid}.{number}.stack" for process in processes}
-    deadline = time.monotonic() + ANSWER_SECONDS
-    while not all(path.exists() for path in answers.values()) and time.monotonic() < deadline:
-        await asyncio.sleep(0.05)
-    found = []
-    silent = [process for process, path in answers.items() if not path.exists()]
-    await _signal_for_dumps(silent)
-    for process, path in answers.items():
-        with contextlib.suppress(psutil.Error):
-            found.append(_from_answer(process, path) if path.exists() else _from_dump(process, folder))
-    found = [replace(each, history=live.read(folder, each.pid)) for each in found]
-    # A rank's data loader inherits its group, and is no rank.
-    ranks = {each.pid: each.rank for each in found}
-    return [replace(each, rank=None) if ranks.get(each.parent) == each.rank else each for each in found]
+def take(job: Job, folder: Path) -> list[ProcessStack]:
+    """Of each process that has imported torch or runs pytest."""
+    records = Records(folder)
+    pids = records.list().keys() & {process.pid for process in job.members()}
+    records.ask(Request.STACKS)  # an agent that answers also says which test it is in now
+    histories = current_histories(records, [pid for pid in pids if records.counters(pid)])
+    if not histories:
+        time.sleep(2 * TICK_SECONDS)
+    threads = live_stacks.take(records, pids, may_signal=True)
+    identities = {pid: identity for pid in sorted(pids) if (identity := records.identity(pid))}
+    return [
+        ProcessStack(
+            pid=pid,
+            stack=threads[pid][0] if pid in threads else (),
+            rank=_rank(identity, identities.get(identity.parent)),
+            is_pytest=identity.is_pytest,
+            test=identity.test,
+            history=live.read(histories[pid]) if pid in histories else None,
+        )
+        for pid, identity in identities.items()
+    ]
 
 
-async def _signal_for_dumps(processes: Sequence[psutil.Process]) -> None:
-    if processes and sys.platform != "win32":
-        for process in processes:
-            with contextlib.suppress(psutil.Error):
-                process.send_signal(signal.SIGURG)
-        await asyncio.sleep(DUMP_SECONDS)
-
-
-def _from_answer(process: psutil.Process, path: Path) -> ProcessStack:
-    answer = json.loads(path.read_text(encoding="ascii"))
-    stack = tuple(Frame(*frame) for frame in answer["frames"])
-    return ProcessStack(
-        process.pid, process.ppid(), stack, answer["rank"], answer["is_pytest"], answer["test"]
-    )
-
-
-def _from_dump(process: psutil.Process, folder: Path) -> ProcessStack:
-    stack = stacks.parse(read_log(folder / f"{process.pid}.dump"))
-    claimed = process.environ().get("RANK", "")
-    return ProcessStack(process.pid, process.ppid(), stack, int(claimed) if claimed.isdecimal() else None)
+def _rank(identity: Identity, parent: Identity | None) -> int | None:
+    """A rank's child inherits its variables, and is no rank."""
+    if identity.rank is not None:
+        return identity.rank
+    if parent and parent.claimed_rank == identity.claimed_rank and not parent.is_launcher:
+        return None
+    return identity.claimed_rank
 
 
 def without_tests(found: Sequence[ProcessStack], names: Sequence[str]) -> list[ProcessStack]:

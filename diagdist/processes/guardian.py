@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection
 from pathlib import Path
 
 from diagdist.processes import trees
@@ -36,9 +35,8 @@ def dismiss(guardian: "subprocess.Popen[bytes]") -> None:
     guardian.communicate()
 
 
-def clean_up(scratch: str, spared: Collection[str] = ()) -> None:
-    finder = trees.ProcessFinder()
-    trees.end(
-        lambda: finder.find(lambda _, marker: marker.startswith(scratch + os.sep) and marker not in spared)
-    )
+def clean_up(scratch: str, finder: trees.ProcessFinder | None = None) -> None:
+    """The guardian has no finder that is as old as the processes."""
+    find = (finder or trees.ProcessFinder(looks_at_all=True)).find
+    trees.end(lambda: find(lambda _, marker: marker.startswith(scratch + os.sep)))
     shutil.rmtree(scratch, ignore_errors=True)

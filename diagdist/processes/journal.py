@@ -1,29 +1,22 @@
-"""Read what the processes of a job recorded about themselves (see target/recorder.py)."""
+"""Follow what diagdist's own workers record of their progress, and read their logs."""
 
-import json
-import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+
+from diagdist.agent import record
+from diagdist.agent.record import History, Progress
+from diagdist.processes.records import Records
 
 LOG_BYTES = 100_000
 
 
 @dataclass
-class Record:
-    """One process. A launcher has no rank."""
+class Record(Progress):
+    """One process, with what was learnt of it from outside."""
 
-    pid: int
-    rank: int | None = None
-    attempt: int = 0
-    stage: str = "starting Python"
-    step: int | None = None  # set once it has imported torch and begun a scenario
-    values: list[Any] = field(default_factory=list)
-    finished: bool = False
-    error: str = ""
-    traceback: str = ""
-    failed_at: float = 0.0
-    stack: str = ""
+    pid: int = 0
+    stack: str = ""  # at its crash, or when it was given up
+    history: History | None = None
     exit_code: int | None = None
 
     @property
@@ -32,9 +25,8 @@ class Record:
 
 
 class Journal:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._offsets: dict[int, int] = {}
+    def __init__(self, records: Records) -> None:
+        self._source = records
         self._records: dict[int, Record] = {}
 
     @property
@@ -44,39 +36,24 @@ class Journal:
     @property
     def records(self) -> list[Record]:
         """The ranks of the latest attempt in order, then the launchers."""
-        attempt = max((record.attempt for record in self._records.values()), default=0)
-        current = [r for r in self._records.values() if r.rank is None or r.attempt == attempt]
-        return sorted(current, key=lambda record: (record.rank is None, record.rank))
+        attempt = max((each.attempt for each in self._records.values()), default=0)
+        current = [each for each in self._records.values() if each.rank is None or each.attempt == attempt]
+        return sorted(current, key=lambda each: (each.rank is None, each.rank))
 
     def refresh(self) -> bool:
-        """Take in new events, and say whether there were any."""
-        progressed = False
-        for name in os.listdir(self._folder):
-            if not name.endswith(".events"):
-                continue
-            pid, path = int(name.partition(".")[0]), os.path.join(self._folder, name)
-            offset = self._offsets.get(pid, 0)
-            if os.path.getsize(path) == offset:
-                continue
-            with open(path, "rb") as file:
-                file.seek(offset)
-                whole_lines, newline, _ = file.read().rpartition(b"\n")
-            self._offsets[pid] = offset + len(whole_lines + newline)
-            for line in whole_lines.splitlines():
-                _apply(json.loads(line), self._records.setdefault(pid, Record(pid)))
-                progressed = True
-        return progressed
+        """Take in what is new, and say whether there was anything."""
+        has_progressed = False
+        for pid in self._source.list():
+            progress, known = self._source.progress(pid), self._records.get(pid)
+            if progress and not (known and known.changes == progress.changes):
+                told = {field.name: getattr(progress, field.name) for field in fields(Progress)}
+                self._records[pid] = Record(pid=pid, **told)
+                has_progressed = True
+        return has_progressed
 
-    def read_stacks(self) -> None:
-        for record in self._records.values():
-            record.stack = read_log(self._folder / f"{record.pid}.stack").strip()
-
-
-def _apply(event: dict[str, Any], record: Record) -> None:
-    if "value" in event:
-        record.values.append(event.pop("value"))
-    for name, value in event.items():
-        setattr(record, name, value)
+    def read_crashes(self) -> None:
+        for each in self._records.values():
+            each.stack = self._source.text(each.pid, record.CRASH)
 
 
 def read_log(path: Path) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,12 +9,14 @@ from typing import Protocol
 
 import psutil
 
+from diagdist.processes import live_stacks
 from diagdist.processes.clock import Clock
 from diagdist.processes.journal import Journal, read_log
 from diagdist.processes.outcome import Outcome
 from diagdist.processes.plan import Plan
+from diagdist.processes.records import Records, current_histories
 from diagdist.processes.supervisor import Job
-from diagdist.processes.target import recorder
+from diagdist.report import stacks
 
 POLL_SECONDS = 0.03
 TELL_SECONDS = 15
@@ -48,7 +49,8 @@ class Monitor:
         self._tell, self._told_at = tell, time.monotonic()
         self._job, self._children, self._plan = job, children, plan
         self._world_size, self._deadlines = world_size, deadlines
-        self._journal = Journal(job.folder)
+        self._records = Records(job.folder)
+        self._journal = Journal(self._records)
         self._clock, self._began = Clock(job.members), time.monotonic()
 
     async def outcome(self) -> Outcome:
@@ -64,9 +66,9 @@ class Monitor:
             survivors = self._running_ranks()
         self._journal.refresh()
         output = self._output()
+        self._journal.read_crashes()
         if not ended or survivors:
-            await self._ask_for_stacks()
-        self._journal.read_stacks()
+            self._look_inside()
         for record in self._journal.records:
             record.exit_code = exit_codes.get(record.name)
         return Outcome(
@@ -145,20 +147,16 @@ class Monitor:
                 with contextlib.suppress(psutil.Error):
                     running[record.pid].terminate()
 
-    async def _ask_for_stacks(self) -> None:
+    def _look_inside(self) -> None:
+        """Taking a stack can make a call fail, so the journal is not read again after this."""
         running = self._recording()
-        if sys.platform == "win32":
-            (self._job.folder / recorder.STACK_REQUEST).touch()
-        else:
-            for process in running.values():
-                with contextlib.suppress(psutil.Error):
-                    process.send_signal(recorder.STACK_SIGNAL)
-        files = [self._job.folder / f"{pid}.stack" for pid in running]
-        # The signal can make a call fail with EINTR, so the journal is not read again.
-        self._clock.reset()
-        while not all(file.stat().st_size for file in files) and self._clock.elapsed() < 3:
-            await asyncio.sleep(POLL_SECONDS)
-        await asyncio.sleep(0.1)  # a stack is written in many pieces
+        ranks = [pid for pid in running if self._records.counters(pid) and not self._has_failed()]
+        histories = current_histories(self._records, ranks)
+        threads = live_stacks.take(self._records, running, may_signal=True)
+        for record in self._journal.records:
+            record.history = histories.get(record.pid)
+            if record.pid in threads and not record.stack:
+                record.stack = stacks.as_text(threads[record.pid][0])
 
     def _output(self) -> str:
         logs = {name: read_log(self._job.log(name)).strip() for name in self._children}

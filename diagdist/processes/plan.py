@@ -31,6 +31,7 @@ class Plan:
     imports_torch: bool = True
     also_imports: str | None = None  # a slow import, which forked ranks can share
     checks_exit: bool = False  # even a forked rank goes through the interpreter's slow shutdown
+    counts_calls: bool = False  # the agent's thread would disturb a check, so only a test has it
     raises_on_purpose: bool = False
     terminate_launcher: bool = False
     is_queued: bool = True  # it waits its turn, so that few processes import torch at a time

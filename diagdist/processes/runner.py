@@ -106,6 +106,7 @@ class Runner:
             "steps": steps,
             "world_size": world_size,
             "imports_torch": plans[-1].imports_torch,
+            "counts_calls": plans[-1].counts_calls,
             "checks_exit": plans[-1].checks_exit,
             "driver": launch.driver and _address(launch.driver),
         }

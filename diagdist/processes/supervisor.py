@@ -10,7 +10,6 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -30,7 +29,6 @@ class Job:
         self.forked: set[int] = set()  # these still carry the fork server's marker
         self._finder = finder
         self._children: list[subprocess.Popen[bytes]] = []
-        self.is_released = False
         folder.mkdir()
         if sys.platform == "win32":
             self._job_object = JobObject()
@@ -64,23 +62,6 @@ class Job:
                 start_new_session=True,
                 creationflags=SUSPENDED | OWN_CONSOLE,
             )
-        return self._adopt(child)
-
-    def attach(
-        self, command: Sequence[str], variables: Mapping[str, str], **options: Any
-    ) -> "subprocess.Popen[bytes]":
-        """Start a process that inherits our streams, temporary folder and process group, unless `options` differ."""
-        return self._adopt(
-            subprocess.Popen(command, env=self._marked(variables), creationflags=SUSPENDED, **options)
-        )
-
-    def release(self) -> None:
-        """Leave its remaining processes running."""
-        self.is_released = True
-        if sys.platform == "win32":
-            self._job_object.release()
-
-    def _adopt(self, child: "subprocess.Popen[bytes]") -> "subprocess.Popen[bytes]":
         self._children.append(child)
         if sys.platform == "win32":
             self._job_object.admit(child.pid)
@@ -103,8 +84,6 @@ class Job:
             )
 
     def end(self) -> None:
-        if self.is_released:
-            return
         if sys.platform == "win32":
             self._job_object.end()
         else:
@@ -124,7 +103,6 @@ class Supervisor(contextlib.ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._scratch: Path | None = None
-        self._released: list[str] = []  # the folders of the jobs that are to be left running
         self._numbers = itertools.count()
         self._finder = trees.ProcessFinder()
 
@@ -135,7 +113,7 @@ class Supervisor(contextlib.ExitStack):
             self.callback(_remove, self._scratch)
             if sys.platform != "win32":
                 self.callback(guardian.dismiss, guardian.start(self._scratch))
-                self.callback(guardian.clean_up, str(self._scratch), self._released)
+                self.callback(guardian.clean_up, str(self._scratch), self._finder)
         return self._scratch
 
     @contextlib.contextmanager
@@ -145,8 +123,6 @@ class Supervisor(contextlib.ExitStack):
             yield job
         finally:
             job.end()
-            if job.is_released:
-                self._released.append(str(job.folder))
 
 
 def _scratch_parent() -> str:

@@ -1,4 +1,4 @@
-"""Find and end the processes of a job on POSIX.
+"""Find and end the processes of a job.
 
 torchrun's workers leave its process group and can outlive it, so membership goes by an environment
 variable that every descendant inherits, and by parentage for those that dropped it.
@@ -16,11 +16,10 @@ KILL_SECONDS = 5  # a process stuck in a driver cannot be killed, and must not h
 
 
 class ProcessFinder:
-    """Lists marked processes, reading the environment only of those younger than this one."""
+    """Lists marked processes. It leaves out those that were there before it, to save reading their variables."""
 
-    def __init__(self) -> None:
-        self._born = psutil.Process().create_time() - 1
-        self._older: set[int] = set()
+    def __init__(self, looks_at_all: bool = False) -> None:
+        self._older = set() if looks_at_all else set(psutil.pids())
 
     def find(self, belongs: Callable[[int, str], bool]) -> list[psutil.Process]:
         """The live processes for which `belongs(pid, marker)` holds, and their descendants."""
@@ -30,15 +29,36 @@ class ProcessFinder:
         for pid in pids - self._older:
             with contextlib.suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                if process.create_time() < self._born:
-                    self._older.add(pid)
-                elif is_alive(process):
+                if is_alive(process):
                     children.setdefault(process.ppid(), []).append(process)
                     if belongs(pid, _marker(process)):
                         found.append(process)
         for process in found:  # grows as it goes
             found.extend(child for child in children.pop(process.pid, []) if child not in found)
         return found
+
+
+def marked_with(marker: str, finder: ProcessFinder, command: int = 0) -> Callable[[], list[psutil.Process]]:
+    """A function that finds the command, the processes that have inherited its marker, and their descendants."""
+    return lambda: finder.find(lambda pid, found: found == marker or pid == command)
+
+
+def lineage(pid: int) -> list[int]:
+    """The process and its ancestors, as far as they are known."""
+    found: list[int] = []
+    with contextlib.suppress(psutil.Error):
+        while pid > 0 and pid not in found:
+            found.append(pid)
+            pid = psutil.Process(pid).ppid()
+    return found
+
+
+def descendants(roots: Collection[psutil.Process]) -> list[psutil.Process]:
+    found = []
+    for root in roots:
+        with contextlib.suppress(psutil.Error):
+            found += root.children(recursive=True)
+    return found
 
 
 def _marker(process: psutil.Process) -> str:

@@ -48,14 +48,7 @@ def _checked(result: int) -> int:
 class JobObject:
     def __init__(self) -> None:
         self._handle = wintypes.HANDLE(_checked(_kernel.CreateJobObjectW(None, None)))
-        self._set_flags(_KILL_ON_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION)
-
-    def release(self) -> None:
-        """Let the processes outlive the handle."""
-        self._set_flags(0)
-
-    def _set_flags(self, flags: int) -> None:
-        limits = _Limits(_BasicLimits(flags=flags))
+        limits = _Limits(_BasicLimits(flags=_KILL_ON_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION))
         size = ctypes.sizeof(limits)
         _checked(_kernel.SetInformationJobObject(self._handle, _EXTENDED_LIMITS, ctypes.byref(limits), size))
 

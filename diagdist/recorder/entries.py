@@ -24,6 +24,8 @@ _SPELLINGS = {
     "allgather": "all_gather",
     "alltoall": "all_to_all",
     "all_reduce_barrier": "barrier",
+    "ALLGATHER_coalesced": "all_gather",  # these two close the batch that makes up an uneven call
+    "REDUCE_SCATTER_coalesced": "reduce_scatter",
     "isend": "send",
     "irecv": "recv",
 }
@@ -60,7 +62,7 @@ class Reader:
             is_finished = is_completed or (is_retired and call.channel.backend != "nccl")
             has_time = time and (place == 0 or place >= timed_from or not is_finished)
             entries.append(Entry(call, sequence, is_finished, time if has_time else None))
-        return _without_batching(entries)
+        return _with_overtaken_finished(_without_batching(entries))
 
     def stack(self, frames: Sequence[Sequence[Any]]) -> Stack:
         key = tuple(map(tuple, frames))
@@ -78,7 +80,7 @@ class Reader:
             peer = members[int(in_group[1])] if members and int(in_group[1]) < len(members) else None
         # NCCL lets the ranks of an all_gather contribute different sizes, which then all of them expect.
         is_uneven = name == "all_gather" and len({tuple(shape) for shape in outputs}) > 1
-        shapes = None if is_uneven else tuple(map(tuple, inputs or outputs))
+        shapes = None if is_uneven else tuple(map(tuple, inputs or outputs)) or None
         is_backward = thread.startswith("pt_autograd") or any(
             f.function in _BACKWARD_FUNCTIONS for f in stack
         )
@@ -106,17 +108,36 @@ def _without_batching(entries: list[Entry]) -> list[Entry]:
     """NCCL never updates the parts of a batch. Only the entry that closes it says whether it has ended."""
     kept: list[Entry] = []
     for entry in entries:
-        if entry.call.name != "coalesced":
-            kept.append(entry)
-            continue
+        is_batch = entry.call.name == "coalesced"
         parts = []
-        while kept and _is_part(kept[-1], entry):
+        # A collective takes a number of its own, so any call before it with that number is its part.
+        while kept and (is_batch or _is_nccl_collective(entry)) and _is_part(kept[-1], entry):
             parts.append(kept.pop())
-        if parts and parts[0].call.is_p2p:
+        if not is_batch:
+            kept.append(entry)
+        elif parts and parts[0].call.is_p2p:
             kept += [part._replace(is_finished=entry.is_finished) for part in reversed(parts)]
         elif parts or not (kept and kept[-1].call.is_p2p and kept[-1].sequence == entry.sequence):
             kept.append(entry)
     return kept
+
+
+def _is_nccl_collective(entry: Entry) -> bool:
+    return entry.call.is_collective and entry.call.channel.backend == "nccl"
+
+
+def _with_overtaken_finished(entries: list[Entry]) -> list[Entry]:
+    """A GPU takes a group's collectives in order. One that a later one has overtaken was captured in a graph."""
+    has_later_ended: set[Channel] = set()
+    found = []
+    for entry in reversed(entries):
+        if _is_nccl_collective(entry):
+            if entry.is_finished:
+                has_later_ended.add(entry.call.channel)
+            elif entry.call.channel in has_later_ended:
+                entry = entry._replace(is_finished=True)
+        found.append(entry)
+    return found[::-1]
 
 
 def _is_part(part: Entry, batch: Entry) -> bool:

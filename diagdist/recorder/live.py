@@ -1,18 +1,17 @@
-"""Read the histories that the ranks of a job on this machine have saved (see agent/diagdist_history.py)."""
+"""Turn the histories that the agents of a job on this machine have saved into calls."""
 
-import json
+import base64
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
+from diagdist.agent import record
 from diagdist.blame.history import NEW_GROUP, Call, Channel, Entry, Group, Histories, History
 from diagdist.recorder import parsing
-from diagdist.recorder.agent.diagdist_history import REQUEST
 from diagdist.recorder.entries import Reader, common_name
 from diagdist.recorder.places import with_places
 
-AGENT_FILE = Path(__file__).with_name("agent") / "diagdist_history.py"
 _OTHER_HALF = {"send": "recv", "recv": "send"}
 
 
@@ -25,48 +24,43 @@ class Saved:
     is_in_message: bool  # its main thread is in send() or recv()
 
 
-def ask_for_histories(folder: Path) -> None:
-    with (folder / REQUEST).open("ab") as file:
-        file.write(b"?")
-
-
-def history_file(folder: Path, pid: int) -> Path:
-    return folder / f"{pid}.history"
-
-
-def read_all(folder: Path, pids: Iterable[int]) -> Histories:
-    return combine(filter(None, (read(folder, pid) for pid in pids)))
-
-
-def read(folder: Path, pid: int) -> Saved | None:
-    """None if the process has no current history."""
+def read(saved: record.History) -> Saved:
     reader = Reader()
+    history = _recorded(saved, reader)
+    current = saved.call
+    is_in_message = current is not None and current.name in _OTHER_HALF
+    if current and not is_in_message and not history.unfinished:
+        history = _with_current_call(history, _call(current, reader, saved.uses_gpu), current.members)
+    messages = [
+        Entry(_call(message, reader, saved.uses_gpu), message.count, False, message.time)
+        for message in sorted(saved.messages, key=lambda message: message.time)
+        if not _is_captured(message.time, saved)
+    ]
+    return Saved(history, messages, is_in_message)
+
+
+def _recorded(saved: record.History, reader: Reader) -> History:
+    """The calls that the flight recorder knows."""
     try:
-        facts = json.loads(history_file(folder, pid).read_bytes())
-        dumps = [parsing.reduce((folder / f"{pid}.{name}.dump").read_bytes()) for name in facts["dumps"]]
-    except (OSError, ValueError, parsing.Unreadable):
-        return None
+        dumps = [parsing.reduce(zlib.decompress(base64.b64decode(dump))) for dump in saved.dumps]
+    except parsing.Unreadable:  # a form that is newer than diagdist
+        dumps = []
     groups = {name: group for dump in dumps for name, group in reader.groups(dump).items()}
-    for name, (description, ranks) in facts["groups"].items():
+    for name, (description, ranks) in saved.groups.items():
         groups[name] = Group("" if description == "undefined" else description, tuple(ranks))
     entries = [entry for dump in dumps for entry in reader.entries(dump, groups)]
+    entries = [entry for entry in entries if entry.is_finished or not _is_captured(entry.time, saved)]
     if len(dumps) > 1:
         entries.sort(key=lambda entry: entry.time or 0)
-    if facts["has_failed"] and entries and all(entry.is_finished for entry in entries):
+    if saved.has_failed and entries and all(entry.is_finished for entry in entries):
         entries[-1] = entries[-1]._replace(is_finished=False)
     is_whole = bool(dumps) and all(dump["first_record"] == 0 for dump in dumps)
-    history = History(rank=facts["rank"], entries=entries, groups=groups, is_whole=is_whole)
-    current = facts["call"]
-    is_in_message = current is not None and current["name"] in _OTHER_HALF
-    if current and not is_in_message and not history.unfinished:
-        history = _with_current_call(
-            history, _call(current, reader, facts["uses_nccl"]), current.get("ranks")
-        )
-    messages = [
-        Entry(_call(message, reader, facts["uses_nccl"]), message["count"], False, message["time"])
-        for message in facts["messages"]
-    ]
-    return Saved(history, sorted(messages, key=lambda entry: entry.time or 0), is_in_message)
+    return History(rank=saved.rank, entries=entries, groups=groups, is_whole=is_whole)
+
+
+def _is_captured(time: float | None, saved: record.History) -> bool:
+    """A call that went into a CUDA graph was not made then, and the recorder never sees it end."""
+    return time is not None and any(began <= time <= ended for began, ended in saved.captures)
 
 
 def combine(saved: Iterable[Saved]) -> Histories:
@@ -107,21 +101,22 @@ def _open_messages(saved: Saved, counts: Mapping[Any, int], everyone: Mapping[in
     return found
 
 
-def _call(described: Mapping[str, Any], reader: Reader, uses_nccl: bool) -> Call:
+def _call(described: record.Call, reader: Reader, uses_gpu: bool) -> Call:
+    is_cuda = uses_gpu if described.is_cuda is None else described.is_cuda
     return Call(
-        name=common_name(described["name"]),
-        channel=Channel(described["group"] or "", "nccl" if described.get("is_cuda", uses_nccl) else "gloo"),
-        shapes=(tuple(described["shape"]),) if "shape" in described else None,
-        dtype=described.get("dtype", "").removeprefix("torch."),
-        peer=described.get("peer"),
-        stack=reader.stack(described["stack"]),
+        name=common_name(described.name),
+        channel=Channel(described.group, "nccl" if is_cuda else "gloo"),
+        shapes=None if described.shape is None else (tuple(described.shape),),
+        dtype=described.dtype.removeprefix("torch."),
+        peer=described.peer,
+        stack=reader.stack(described.stack),
     )
 
 
-def _with_current_call(history: History, call: Call, new_members: list[int] | None) -> History:
+def _with_current_call(history: History, call: Call, new_members: list[int]) -> History:
     """The recorder does not know a call before its communicator exists, and older torch has no recorder."""
     groups = dict(history.groups)
     if call.name == NEW_GROUP:
-        groups[call.channel.group] = Group(ranks=tuple(new_members or ()))
+        groups[call.channel.group] = Group(ranks=tuple(new_members))
     entry = Entry(call, history.last_sequence(call.channel) + 1, is_finished=False)
     return replace(history, entries=[*history.entries, entry], groups=groups)

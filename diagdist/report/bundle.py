@@ -22,12 +22,18 @@ from diagdist.report.model import Report
 from diagdist.report.sanitize import plain
 
 MANIFEST = ".diagdist-files"
+EARLIER = "earlier"  # the folder in which `run` keeps the bundles of earlier jobs
 _ALWAYS = (REPORT, "report.md", "report.zip")
 _ENTRY = re.compile(r"^([0-9a-f]{64})  (report\.\w+|(?:logs|repro|fixes)/\w[\w.-]*)$", re.MULTILINE)
 
 
 def prepare(folder: Path) -> None:
     """Find out before a long run that its results could not be saved."""
+    make_folder(folder)
+    _refuse_foreign(folder, _ALWAYS, _manifest(folder))
+
+
+def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -35,7 +41,6 @@ def prepare(folder: Path) -> None:
         raise UsageError(f"{folder}: cannot be used as a folder: {reason}") from None
     if not os.access(folder, os.W_OK):
         raise UsageError(f"{folder}: cannot be written")
-    _refuse_foreign(folder, _ALWAYS, _manifest(folder))
 
 
 def write(folder: Path, report: Report, fixes: Mapping[str, str]) -> None:
@@ -62,6 +67,27 @@ def write(folder: Path, report: Report, fixes: Mapping[str, str]) -> None:
     with contextlib.suppress(OSError):
         (folder / "logs").mkdir(exist_ok=True)
     _write_manifest(folder, current)
+
+
+def is_free(folder: Path) -> bool:
+    """Whether a bundle can be written there, with no file in the way that is not ours or has been edited."""
+    try:
+        manifest = _manifest(folder)
+        _refuse_foreign(folder, {*_ALWAYS, *(name for _, name in manifest)}, manifest)
+    except UsageError:
+        return False
+    return True
+
+
+def move(folder: Path, target: Path) -> None:
+    """Our own files. Raises OSError."""
+    for name in {*(name for _, name in _manifest(folder)), MANIFEST}:
+        if (folder / name).exists():
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            os.replace(folder / name, target / name)
+    _remove(folder, (), set())
+    with contextlib.suppress(OSError):
+        folder.rmdir()
 
 
 def remove(folder: Path) -> None:

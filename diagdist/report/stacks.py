@@ -16,12 +16,12 @@ CRASH_HEADING = re.compile(r"(?:Fatal Python error|Windows fatal exception: (?!c
 _TRACEBACK = re.compile(
     r"^(?P<tag>(?:\[rank\d+\]: )?)Traceback \(most recent call last\):\n(?:(?P=tag)  .*\n)+", re.MULTILINE
 )
-_DUMP_HEADING = "most recent call first"
+DUMP_HEADING = "most recent call first"
 _EXTENSION_LIST = re.compile(r"^Extension modules: .*\n?", re.MULTILINE)
 # These only say how diagdist, pytest or the import system got to the code that matters.
 _HARNESS_FILE = re.compile(
     r"[\\/](_pytest|pluggy|xdist|execnet)[\\/]|[\\/]bin[\\/]py\.?test$|[\\/]runpy\.py$|^<frozen "
-    r"|diagdist[\\/](processes|testing)[\\/]|diagdist_\w+\.py$"
+    r"|diagdist[\\/](agent|processes|testing)[\\/]"
 )
 _WRAPPER_FILE = re.compile(
     r"c10d_logger\.py$|[\\/]_contextlib\.py$|[\\/]torch[\\/]nn[\\/]modules[\\/]module\.py$"
@@ -38,13 +38,13 @@ def parse(text: str) -> Stack:
     Of a chain of exceptions it takes the last. Of a dump it takes the thread that crashed, or else the main
     thread, which is listed last.
     """
-    if _DUMP_HEADING not in text:
+    if DUMP_HEADING not in text:
         return _frames(text.rpartition("Traceback (most recent call last)")[2])[::-1]
     if CRASH_HEADING.search(text) and "Current thread" in text:
         crashed = _frames(text.rpartition("Current thread")[2].partition("\n\n")[0])
         if without_harness(crashed):
             return crashed
-    return _frames(text.rpartition(_DUMP_HEADING)[2])
+    return _frames(text.rpartition(DUMP_HEADING)[2])
 
 
 def _frames(text: str) -> Stack:
@@ -55,7 +55,7 @@ def _frames(text: str) -> Stack:
 
 def as_text(stack: Stack) -> str:
     lines = [f'  File "{frame.file}", line {frame.line} in {frame.function}' for frame in stack]
-    return "\n".join([f"Stack ({_DUMP_HEADING}):", *lines]) if lines else ""
+    return "\n".join([f"Stack ({DUMP_HEADING}):", *lines]) if lines else ""
 
 
 def without_harness(stack: Iterable[Frame]) -> Stack:

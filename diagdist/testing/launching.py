@@ -48,7 +48,7 @@ def on_new_ranks(item: pytest.Item, group: Group, timeout: float) -> Run:
         )
         outcome = run_interruptibly(runner.run([plan], group.world_size, os.environ, deadlines, fork=True))
         merge_coverage(folder)
-        return gather(folder, test, outcome)
+        return gather(test, outcome)
 
 
 def request(folder: Path, number: int, item: pytest.Item, then: object) -> Path:
@@ -78,7 +78,6 @@ def plan_for(config: pytest.Config, group: Group, folder: Path, files: Sequence[
         "invoked_in": str(config.invocation_params.dir),
         "path": sys.path,
         "modules": str(Path(__file__).with_name("ranks")),
-        "history_agent": str(live.AGENT_FILE),
         "bytecode": str(folder.with_name("bytecode")),
         "coverage": measured,
     }
@@ -88,21 +87,22 @@ def plan_for(config: pytest.Config, group: Group, folder: Path, files: Sequence[
         "DIAGDIST_BACKEND": group.backend,
         "DIAGDIST_REUSE": "1" if group.reuse else "",
     }
-    return Plan(run_tests, checks_exit=True, variables=variables, is_queued=False)
+    return Plan(run_tests, checks_exit=True, counts_calls=True, variables=variables, is_queued=False)
 
 
-def gather(folder: Path, test: Path, outcome: Outcome | None) -> Run:
+def gather(test: Path, outcome: Outcome | None) -> Run:
     """`outcome` is None while the ranks live on."""
     logs = {
         path.stem: read_log(path).strip()
         for path in sorted(test.glob("*.log"), key=lambda path: int(path.stem))
     }
     output = [f"--- rank {rank}\n{text}" for rank, text in logs.items() if text]
+    ranks = outcome.ranks if outcome else []
     return Run(
         outcome=outcome,
         endings=[Ending(**json.loads(path.read_text())) for path in test.glob("*.ending")],
         notes=[json.loads(path.read_text()) for path in sorted(test.glob("*.notes"))],
-        histories=live.read_all(folder, (record.pid for record in outcome.ranks)) if outcome else None,
+        histories=live.combine(live.read(each.history) for each in ranks if each.history),
         output="\n".join(filter(None, [*output, outcome.output if outcome else ""])),
     )
 

@@ -51,7 +51,7 @@ class Pool:
         self._deadlines.scenario = timeout
         marks = [test / f"{rank}.done" for rank in range(self._size)]
         outcome = outcome or self._wait(lambda: then is not None and all(map(os.path.exists, marks)))
-        run, has_begun = launching.gather(self._folder, test, outcome), any(test.glob("*.log"))
+        run, has_begun = launching.gather(test, outcome), any(test.glob("*.log"))
         shutil.rmtree(test, ignore_errors=True)
         if outcome:
             self.close()
@@ -62,7 +62,7 @@ class Pool:
         self._deadlines.scenario = launching.STARTUP_SECONDS
         (last := self._folder / str(self._count + 1)).mkdir()
         (last / "stop").touch()
-        run = launching.gather(self._folder, last, self._wait(lambda: False))
+        run = launching.gather(last, self._wait(lambda: False))
         self.close()
         return run
 

@@ -8,32 +8,30 @@ from collections.abc import Mapping
 
 import psutil
 
+from diagdist.agent import startup
 from diagdist.blame import nodes
-from diagdist.processes.supervisor import Supervisor
+from diagdist.observe.workers import REAP_SECONDS
+from diagdist.processes import trees
 from diagdist.report.model import NodeView, Result
 from diagdist.watch import judging
 from diagdist.watch.exchange import Verdict
 from diagdist.watch.local import LocalJob
 from diagdist.watch.peers import Peers
 from diagdist.watch.store import Store
-from diagdist.watch.workers import REAP_SECONDS
 
 _CONNECT_SECONDS = 60  # for which a verdict waits for the link to come up
 _STORE_SECONDS, _LATE_STORE_SECONDS = 20, 3  # to reach the store, which may have gone once the job has failed
 _SETTLE_SECONDS = 1  # so that a failure that the others have noticed is noticed here too
 _FINAL_SECONDS = 90
 _LEAVE_SECONDS = 3
-_QUIET_SECONDS = 4
 
 
 class AcrossNodes:
-    def __init__(
-        self, local: LocalJob, supervisor: Supervisor, variables: Mapping[str, str], limit: float
-    ) -> None:
+    def __init__(self, local: LocalJob, variables: Mapping[str, str], limit: float) -> None:
         """`variables` are the command's, and `limit` is --hang-after."""
         self._variables = variables
         self.failure: Verdict | None = None  # the first of the present attempt
-        self._local, self._supervisor, self._limit = local, supervisor, limit
+        self._local, self._limit = local, limit
         self._peers: Peers | None = None
         self._ranks: set[int] = set()  # the process ids of the present attempt
         self._has_linked = False  # for those
@@ -57,8 +55,6 @@ class AcrossNodes:
         """The verdicts that have come since the last look. `has_ended` says that the job here has failed."""
         self._connect()
         local = self._local
-        if local.is_one_of_several and local.hangs.quiet_seconds >= _QUIET_SECONDS:
-            local.has_histories()  # other nodes may be waiting for this one, and may end it without warning
         if not (peers := self._peers):
             return []
         verdicts = self._new_verdicts(peers)
@@ -125,10 +121,10 @@ class AcrossNodes:
             self.failure, self._has_told_of_failure, self._has_linked = None, False, False
         self._ranks = ranks
         speaker = next(
-            (w for w in local.workers.ranks if w.identity.store and (has_failed or w.gone_at is None)), None
+            (w for w in local.workers.ranks if w.store and (has_failed or w.gone_at is None)), None
         )
         is_complete = len(ranks) >= local.workers.local_size
-        if self._has_linked or not (speaker and is_complete and local.is_one_of_several):
+        if self._has_linked or not (speaker and is_complete and local.workers.is_one_of_several):
             return
         self._has_linked, identity = True, speaker.identity
         if self._peers:
@@ -137,11 +133,12 @@ class AcrossNodes:
         with contextlib.suppress(psutil.Error, OSError):
             variables = psutil.Process(speaker.pid).environ() or variables
         with contextlib.suppress(OSError):
-            assert identity.store and identity.executable
-            variables["PYTHONPATH"] = os.pathsep.join(filter(None, identity.path or ()))
-            job = self._supervisor.enter_context(self._supervisor.job())
+            assert speaker.store
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, identity.path))
+            for name in (trees.MARKER, startup.VARIABLE):  # it is no part of the job
+                variables.pop(name, None)
             patience = _LATE_STORE_SECONDS if has_failed else _STORE_SECONDS
-            store = Store(job, identity.executable, variables, identity.store, patience)
+            store = Store(identity.executable, variables, speaker.store, patience)
             own = local.view(has_failed=False)
             judge = functools.partial(judging.judge, limit=self._limit)
             in_brief = NodeView(host=own.host, ranks=own.ranks, world_size=own.world_size)

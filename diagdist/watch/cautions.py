@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from diagdist.blame import results, sentences
 from diagdist.blame.decide import decide
+from diagdist.observe import states
+from diagdist.observe.stragglers import Straggler
+from diagdist.observe.workers import Workers
 from diagdist.report.model import Result
 from diagdist.report.wording import name_ranks
-from diagdist.watch import states
-from diagdist.watch.stragglers import Straggler
-from diagdist.watch.workers import Workers
 
 
 def for_straggler(straggler: Straggler) -> Result:
@@ -35,7 +35,7 @@ def for_earlier_attempts(workers: Workers) -> list[Result]:
     """Why the job was restarted. That did not end it, so it is a warning."""
     found = []
     for attempt in range(max(workers.attempt - 3, 0), workers.attempt):
-        ranks = [worker for worker in workers.values() if worker.identity.attempt == attempt]
+        ranks = [worker for worker in workers.all if worker.identity.attempt == attempt]
         failures = [
             state for worker in ranks if worker.rank is not None for state in states.own_failures(worker)
         ]

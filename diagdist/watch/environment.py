@@ -6,9 +6,10 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
+from diagdist.agent.record import Identity
 from diagdist.fixes.reported import reported_variables
+from diagdist.observe.workers import Workers
 from diagdist.report.model import UNKNOWN, Environment
-from diagdist.watch.workers import Identity, Workers
 
 _RELATED = re.compile(
     r"(?i)torch|lightning|accelerate|deepspeed|transformers|megatron|numpy|triton|nccl|^nvidia|^ray$|vllm|datasets"
@@ -16,10 +17,10 @@ _RELATED = re.compile(
 
 
 def describe(command: Sequence[str], variables: Mapping[str, str], workers: Workers) -> Environment:
-    identities = (worker.identity for worker in [*workers.ranks, *workers.values()])
+    identities = (worker.identity for worker in [*workers.ranks, *workers.all])
     identity = next((each for each in identities if each.torch), Identity())
     path = next(
-        (worker.identity.path for worker in [*workers.ranks, *workers.values()] if worker.identity.path), []
+        (worker.identity.path for worker in [*workers.ranks, *workers.all] if worker.identity.path), []
     )
     return Environment(
         os=platform.platform(),

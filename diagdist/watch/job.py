@@ -1,99 +1,126 @@
-"""`diagdist run`: start the user's job, watch it, and end the ranks that it leaves behind."""
+"""`diagdist run`: start the user's job as it would start alone, and watch it from the side."""
 
-import contextlib
+import functools
+import shutil
 import signal
 import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import psutil
 
-from diagdist.fixes.applying import first_on_python_path
-from diagdist.processes import trees
-from diagdist.processes.supervisor import Job, Supervisor
-from diagdist.report.wording import abbreviate
-from diagdist.watch import passthrough, signals
+from diagdist.agent.startup import Part
+from diagdist.processes import records, trees
+from diagdist.watch import leftovers, signals
+from diagdist.watch.local import LocalJob
+from diagdist.watch.output import Output
+from diagdist.watch.signals import Signals, Witness
 from diagdist.watch.watcher import Settings, Watcher
-from diagdist.watch.workers import Workers
 
-AGENT = Path(__file__).with_name("agent")
 LOOK_SECONDS = 1
-_POLL_SECONDS = 0.05  # for signals, and for the command's end
 _CTRL_C_SECONDS = 60  # for which a Ctrl-C explains the job's end
+_LAST_SIGNAL_SECONDS = 0.05
+_PARTS = (Part.CRASHES, Part.FAILURES, Part.CALLS)
 
 
 def run(settings: Settings) -> int:
     """The job's exit code. Raises OSError only if the command cannot be started."""
-    tee = passthrough.Tee()
-    with signals.Signals() as caught, Supervisor() as supervisor:
-        try:
-            with signals.blocked():  # for the guardian, which must outlast a signal to every process
-                job = supervisor.enter_context(supervisor.job())
-        except OSError as error:
-            settings.complain(f"the job runs unwatched, because there is no temporary folder: {error}")
-            child = subprocess.Popen(settings.command, env=settings.variables, close_fds=False)
-            return _as_shell_code(_wait(child, caught, lambda _: None, lambda _: None))
-        variables = first_on_python_path(settings.variables, AGENT)
-        child = job.attach(settings.command, variables, close_fds=False, **tee.streams)
-        tee.start(child)
-        signals.lift_processor_limit()
-        watcher = Watcher(job, supervisor, settings, tee)
-        code = _wait(child, caught, watcher.guarded(watcher.look), watcher.guarded(watcher.before_stop))
-        if child.returncode:  # under srun, the command is itself a rank
-            watcher.local.workers.note_exit(child.pid, child.returncode)
-        code = watcher.guarded(watcher.last_look)(code) or code
-        if code:
-            job.end()
-        else:
-            watcher.guarded(lambda _: _end_leftover_ranks(job, watcher.local.workers, settings))(code)
-            job.release()
-        tee.finish()
-        watcher.guarded(watcher.conclude)(code)
-        return _as_shell_code(code)
+    caught, finder, folder = Signals(), trees.ProcessFinder(), None
+    variables = _as_inherited(dict(settings.variables))
+    try:
+        folder = Path(tempfile.mkdtemp(prefix="diagdist-")).absolute()
+        witness = Witness(settings.command, folder, settings.hang_after)
+        caught.pass_on(witness)
+    except (OSError, RuntimeError) as error:
+        settings.complain(f"the job runs unwatched, for want of a temporary folder or a process: {error}")
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+        caught.become(settings.command, variables)
+    try:
+        output = Output()
+        variables = records.with_agent(variables, folder, _PARTS) | {trees.MARKER: str(folder)}
+        child = caught.start(settings.command, variables, output.streams)
+        witness.guard(child.pid)
+        output.after_start()
+        _lift_processor_limit()
+        members = trees.marked_with(str(folder), finder, child.pid)
+        local = LocalJob(folder, child.pid, members, output, settings.hang_after)
+        code = _watch(child, caught, witness, Watcher(local, settings, output), output, settings)
+    finally:
+        witness.dismiss()
+        shutil.rmtree(folder, ignore_errors=True)
+    if sys.platform != "win32" and code == -signal.SIGINT:
+        signals.die_of_ctrl_c()
+    return signals.as_shell_code(code)
 
 
-def _end_leftover_ranks(job: Job, workers: Workers, settings: Settings) -> None:
-    """Other work that a job leaves running when it succeeds, such as an upload, is its own business."""
-    left = {worker.pid: worker.name for worker in workers.alive if workers.is_surely_a_rank(worker)}
-    doomed = [process for process in job.members() if process.pid in left]
-    if not doomed:
-        return
-    names = [f"{left[process.pid]} (process {process.pid})" for process in doomed]
-    for process in doomed[:]:
-        with contextlib.suppress(psutil.Error):
-            doomed += process.children(recursive=True)
-    trees.end(lambda: list(filter(trees.is_alive, doomed)))
-    settings.complain(
-        f"the command exited with code 0 and left ranks running, which were ended: {abbreviate(names, 8)}"
-    )
-
-
-def _as_shell_code(code: int) -> int:
-    return 128 - code if code < 0 else code
-
-
-def _wait(
+def _watch(
     child: "subprocess.Popen[bytes]",
-    caught: signals.Signals,
-    look: Callable[[int], int | None],
-    before_stop: Callable[[int], object],
+    caught: Signals,
+    witness: Witness,
+    watcher: Watcher,
+    output: Output,
+    settings: Settings,
 ) -> int:
-    """`look` is told the number of recent Ctrl-Cs, and may end the wait with an exit code."""
+    workers, hangs, guarded = watcher.local.workers, watcher.local.hangs, watcher.guarded
+    ending = _wait(child, caught, watcher)
+    if ending is None:
+        witness.guard(0)
+        workers.note_exit(child.pid, child.returncode)  # under srun, the command is itself a rank
+        ending = guarded(lambda: watcher.last_look(child.returncode))
+    if ending:
+        command = child.pid if child.returncode is None else 0
+        guarded(lambda: leftovers.end_job(command, workers, settings.complain))
+        child.poll()
+    code = ending or child.returncode
+    output.drain()
+    guarded(lambda: watcher.conclude(code))
+    if not ending:
+        guarded(lambda: leftovers.end_left_ranks(workers, hangs, settings.hang_after, settings.complain))
+    return code
+
+
+def _wait(child: "subprocess.Popen[bytes]", caught: Signals, watcher: Watcher) -> int | None:
+    """Wait for the command's end. If it is to be ended instead, return the exit code for that."""
     interrupts: list[float] = []
-    next_look = time.monotonic() + LOOK_SECONDS
+    next_look, is_over = time.monotonic() + LOOK_SECONDS, False
     while True:
-        for number in caught.take_new():
-            if number == signal.SIGINT:
-                interrupts.append(time.monotonic())
-                next_look = 0  # before the stacks unwind
-            elif number in signals.STOPS:
-                before_stop(number)
+        if is_over:  # the signal that ended it may only now reach us
+            number = caught.next(_LAST_SIGNAL_SECONDS if child.returncode else 0)
+        else:
+            number = caught.next(max(next_look - time.monotonic(), 0))
+        if number == signal.SIGINT:
+            interrupts.append(time.monotonic())
+            next_look = 0
+        elif number in signals.STOPS:
+            watcher.guarded(functools.partial(watcher.before_stop, number))
+        elif number is None and is_over:
+            return None
         if time.monotonic() >= next_look:
             next_look = time.monotonic() + LOOK_SECONDS
-            if ending := look(sum(at > next_look - _CTRL_C_SECONDS for at in interrupts)):
+            interrupts = [at for at in interrupts if at > next_look - _CTRL_C_SECONDS]
+            if ending := watcher.guarded(functools.partial(watcher.look, len(interrupts))):
                 return ending
-        if (code := child.poll()) is not None:
-            return code
-        caught.pass_on(child)
-        time.sleep(_POLL_SECONDS)
+        is_over = child.poll() is not None
+
+
+def _as_inherited(variables: dict[str, str]) -> dict[str, str]:
+    """In the C locale, Python has set LC_CTYPE for itself. The job is not to inherit that."""
+    if sys.platform != "win32" and "LC_CTYPE" in variables:
+        inherited = psutil.Process().environ().get("LC_CTYPE")
+        if inherited is None:
+            del variables["LC_CTYPE"]
+        else:
+            variables["LC_CTYPE"] = inherited
+    return variables
+
+
+def _lift_processor_limit() -> None:
+    """Once the job has inherited it. If diagdist reached it, that would end the job."""
+    if sys.platform != "win32":
+        import resource
+
+        hard = resource.getrlimit(resource.RLIMIT_CPU)[1]
+        resource.setrlimit(resource.RLIMIT_CPU, (hard, hard))

@@ -6,11 +6,11 @@ from dataclasses import replace
 from diagdist import causes
 from diagdist.blame import nodes
 from diagdist.blame.results import with_cause
+from diagdist.observe.hangs import WINDOW_SECONDS
 from diagdist.recorder import packing
 from diagdist.recorder.live import Saved
 from diagdist.report.model import NodeView, RankState, Result
 from diagdist.watch.exchange import MAX_BYTES, Verdict, encode
-from diagdist.watch.hangs import WINDOW_SECONDS
 
 
 def packed(view: NodeView, saved: Sequence[Saved]) -> NodeView:

@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 from typing import Literal
 
+from diagdist.agent.record import KEEP_STORE
 from diagdist.report.model import NodeView
 from diagdist.watch import exchange
-from diagdist.watch.agent.diagdist_agent.diagdist_exceptions import KEEP_STORE
 from diagdist.watch.exchange import Exchange, Judge, Verdict
 from diagdist.watch.store import Store, StoreLost
 

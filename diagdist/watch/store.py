@@ -6,13 +6,10 @@ import queue
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from diagdist.processes.supervisor import Job
-from diagdist.watch import signals
+from diagdist.watch.signals import HELPERS
 
-SPEAKER = Path(__file__).with_name("speaker") / "diagdist_speaker.py"
 START_SECONDS, ANSWER_SECONDS = 600, 30  # the first answer has to wait for torch's import
 _MAX_LINE = 2**25
 
@@ -25,19 +22,17 @@ class StoreLost(Exception):
 
 class Store:
     def __init__(
-        self, job: Job, python: str, variables: Mapping[str, str], address: tuple[str, int], seconds: int
+        self, python: str, variables: Mapping[str, str], address: tuple[str, int], seconds: int
     ) -> None:
         """`seconds` limits the wait for a connection."""
-        with signals.blocked():  # it must outlast a signal that is sent to every process
-            self._process = job.attach(
-                [python, str(SPEAKER), *map(str, address), str(seconds)],
-                {**variables, "OMP_NUM_THREADS": "1"},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                close_fds=True,
-                start_new_session=True,
-            )
+        self._process = subprocess.Popen(
+            [python, str(HELPERS / "store_proxy.py"), *map(str, address), str(seconds)],
+            env={**variables, "OMP_NUM_THREADS": "1"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
         self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._patience = START_SECONDS
         threading.Thread(target=self._read, daemon=True).start()

@@ -9,16 +9,15 @@ from typing import TypeVar
 from diagdist.blame.nodes import LONG_WAIT_SECONDS
 from diagdist.blame.results import build_report
 from diagdist.blame.sentences import describe_exit
-from diagdist.processes.supervisor import Job, Supervisor
+from diagdist.observe.stragglers import Stragglers
+from diagdist.observe.workers import Stop
 from diagdist.report.markers import WAIT_ENDED
 from diagdist.report.model import NodeView, Report, Result
 from diagdist.watch import cautions, environment, judging
 from diagdist.watch.across_nodes import AcrossNodes
 from diagdist.watch.exchange import Verdict
 from diagdist.watch.local import LocalJob
-from diagdist.watch.passthrough import Tee
-from diagdist.watch.signals import Stop
-from diagdist.watch.stragglers import Stragglers
+from diagdist.watch.output import Output
 
 IDLE_AFTER_CTRL_C = 6  # a job that is saving a checkpoint is left to finish
 SHUTDOWN_SECONDS = 60  # from a rank's timeout to the launcher's exit
@@ -38,10 +37,10 @@ class Settings:
 
 
 class Watcher:
-    def __init__(self, job: Job, supervisor: Supervisor, settings: Settings, tee: Tee) -> None:
-        self.local = LocalJob(job, tee)
-        self._settings, self._tee = settings, tee
-        self._nodes = AcrossNodes(self.local, supervisor, settings.variables, settings.hang_after)
+    def __init__(self, local: LocalJob, settings: Settings, output: Output) -> None:
+        self.local = local
+        self._settings, self._output = settings, output
+        self._nodes = AcrossNodes(self.local, settings.variables, settings.hang_after)
         self._stragglers = Stragglers()
         self._began = time.monotonic()
         self._hang: list[Result] = []  # as last reported, while it lasts
@@ -55,22 +54,18 @@ class Watcher:
         self._has_saved_quiet = False
         self._has_complained = False
 
-    def guarded(self, step: Callable[[int], _Answer]) -> Callable[[int], _Answer | None]:
+    def guarded(self, step: Callable[[], _Answer]) -> _Answer | None:
         """A fault of ours must never end the job, or change its exit code."""
-
-        def call(argument: int) -> _Answer | None:
-            try:
-                return step(argument)
-            except Exception as error:
-                if not self._has_complained:
-                    self._has_complained = True
-                    with contextlib.suppress(Exception):
-                        self._settings.complain(
-                            f"the job is not affected, but diagdist could not go on: {error!r}"
-                        )
-                return None
-
-        return call
+        try:
+            return step()
+        except Exception as error:
+            if not self._has_complained:
+                self._has_complained = True
+                with contextlib.suppress(Exception):
+                    self._settings.complain(
+                        f"the job is not affected, but diagdist could not go on: {error!r}"
+                    )
+            return None
 
     def look(self, interrupts: int) -> int | None:
         """`interrupts` counts the recent Ctrl-Cs. Returns an exit code if the job is to be ended."""
@@ -100,7 +95,7 @@ class Watcher:
     def before_stop(self, signal_number: int) -> None:
         """A scheduler follows SIGTERM with SIGKILL, which would leave nothing of what this node has seen."""
         self.local.workers.stop = Stop(signal_number, time.time())
-        if self.local.is_one_of_several:
+        if self.local.workers.is_one_of_several:
             self._save_view("the job was told to stop")
 
     def last_look(self, code: int) -> int | None:
@@ -120,7 +115,7 @@ class Watcher:
             self._show(self._hang, has_failed=True)
         elif code and self._before_ctrl_c:
             self._show(self._before_ctrl_c, has_failed=True)
-        elif code and (self._was_interrupted or self._tee.has_lost_its_reader(code)):
+        elif code and (self._was_interrupted or self._output.has_lost_its_reader(code)):
             self._show([ended], has_failed=True)
         elif code:
             self._show(self._explain_failure(code), has_failed=True)
@@ -131,7 +126,7 @@ class Watcher:
 
     def _look_at_short_wait(self) -> None:
         if not (self._hang or self._has_given_notice):
-            if not self.local.hangs.quiet_seconds:
+            if not (self.local.hangs.quiet_seconds or self.local.hangs.longest_wait):
                 self.local.forget_request()
         elif self._shared and self._nodes.is_linked:
             # The wait was another node's, unless this one has waited too.
@@ -192,7 +187,9 @@ class Watcher:
     def _report_hang(self, results: list[Result]) -> int | None:
         self._hang = results
         self._hang_view = (
-            self.local.view(has_failed=not self.local.is_whole) if self.local.is_one_of_several else None
+            self.local.view(has_failed=not self.local.is_whole)
+            if self.local.workers.is_one_of_several
+            else None
         )
         if self._settings.kill_on_hang:
             return HUNG
@@ -204,7 +201,7 @@ class Watcher:
         if not self._has_given_notice:
             self._has_given_notice = True
             self._settings.complain(
-                "some ranks have waited for a long time, but the job works, and is left running"
+                "some ranks have waited for a long time, but the job may be working, and is left running"
             )
             self._show(results())
 
@@ -218,7 +215,7 @@ class Watcher:
         """With no store, this node cannot know whether the others wait for it, or have gone."""
         local = self.local
         is_quiet = local.hangs.quiet_seconds >= self._settings.hang_after and not local.hangs.waits
-        if is_quiet and local.is_one_of_several and not self._has_saved_quiet and not self._hang:
+        if is_quiet and local.workers.is_one_of_several and not self._has_saved_quiet and not self._hang:
             self._save_view(f"nothing on this node has worked for {local.hangs.quiet_seconds:.0f} s")
         self._has_saved_quiet = is_quiet
 
@@ -235,7 +232,7 @@ class Watcher:
         else:
             self._shared = None
             found = self.local.failure(min(LONG_WAIT_SECONDS, self._settings.hang_after))
-            if found and found[0].cause != "job-stopped" and self.local.is_one_of_several:
+            if found and found[0].cause != "job-stopped" and self.local.workers.is_one_of_several:
                 found = self._nodes.for_lost_store(self.local.view(has_failed=True)) or found
         says_more = found and (
             found[0].cause in ("worker-exception", "worker-crashed") or found[0].id == "job.hang"
@@ -247,13 +244,13 @@ class Watcher:
 
     def _show(self, results: Sequence[Result], has_failed: bool = False) -> None:
         view = self._hang_view if results is self._hang else None
-        if not view and self.local.is_one_of_several:
+        if not view and self.local.workers.is_one_of_several:
             view = self.local.view(has_failed)
         self._settings.show(self._report(results, view))
 
     def _report(self, results: Sequence[Result], view: NodeView | None) -> Report:
         described = environment.describe(self._settings.command, self._settings.variables, self.local.workers)
-        with_log = [replace(results[0], log=self._tee.tail), *results[1:]]
+        with_log = [replace(results[0], log=self._output.tail), *results[1:]]
         hosts = (view.host, *(self._shared.hosts if self._shared else ())) if view else ()
         report = build_report("run", with_log, described, time.monotonic() - self._began, sorted(set(hosts)))
         return replace(report, node=view and replace(view, has_shared_verdict=self._shared is not None))

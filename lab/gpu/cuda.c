@@ -128,25 +128,84 @@ int cudaMemcpy(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kin
 
 int cudaStreamCreateWithFlags(void **stream) { return new_handle(stream); }
 int cudaStreamCreateWithPriority(void **stream) { return new_handle(stream); }
-int cudaStreamIsCapturing(void *stream, int *status) { return answer(status, cudaStreamCaptureStatusNone); }
-int cudaStreamGetCaptureInfo(void *stream, int *status) { return answer(status, cudaStreamCaptureStatusNone); }
 int cudaStreamQuery(void *stream) { return queue_has_reached(queue_mark()) ? cudaSuccess : cudaErrorNotReady; }
 int cudaStreamSynchronize(void *stream) { return synchronize(); }
 int cudaDeviceSynchronize(void) { return synchronize(); }
 
-/* An event holds a mark. */
-int cudaEventCreateWithFlags(void **event) { return new_handle(event); }
-int cudaEventQuery(long *event) { return queue_has_reached(*event) ? cudaSuccess : cudaErrorNotReady; }
+/* One capture at a time, which takes in all streams of the thread that began it. As with the real driver, it is
+   broken by a query of one of its own events, and by any query from a thread in the default mode. */
+static __thread int capture_mode = cudaStreamCaptureModeGlobal, is_capturing;
+static _Atomic long captures, open_capture, is_capture_broken;
+static void *captured_graph;
 
-int cudaEventRecord(long *event) {
-  *event = queue_mark();
+int cudaThreadExchangeStreamCaptureMode(int *mode) {
+  int before = capture_mode;
+  capture_mode = *mode;
+  return answer(mode, before);
+}
+
+int cudaStreamBeginCapture(void *stream, int mode) {
+  captured_graph = graph_begin();
+  is_capture_broken = 0;
+  open_capture = ++captures;
+  return answer(&is_capturing, 1);
+}
+
+int cudaStreamEndCapture(void *stream, void **graph) {
+  graph_end();
+  open_capture = is_capturing = 0;
+  *graph = captured_graph;
+  return is_capture_broken ? last_error = cudaErrorStreamCaptureInvalidated : cudaSuccess;
+}
+
+int cudaStreamIsCapturing(void *stream, int *status) {
+  return answer(status, is_capturing ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone);
+}
+
+int cudaStreamGetCaptureInfo(void *stream, int *status, unsigned long long *id, void **graph) {
+  if (id) *id = open_capture;
+  if (graph) *graph = captured_graph;
+  return cudaStreamIsCapturing(stream, status);
+}
+
+int cudaGraphGetNodes(void *graph, void **nodes, size_t *count) {
+  *count = nodes ? 0 : 1;
   return cudaSuccess;
 }
 
-int cudaEventRecordWithFlags(long *event) { return cudaEventRecord(event); }
+int cudaGraphInstantiate(void **executable, void *graph) {
+  *executable = graph;
+  return cudaSuccess;
+}
 
-int cudaEventSynchronize(long *event) {
-  queue_spin_until(*event);
+int cudaGraphInstantiateWithFlags(void **executable, void *graph) { return cudaGraphInstantiate(executable, graph); }
+
+int cudaGraphLaunch(void *executable) {
+  graph_launch(executable);
+  return cudaSuccess;
+}
+
+typedef struct { long mark, capture; } Event;
+
+int cudaEventCreateWithFlags(void **event) { return new_handle(event); }
+
+int cudaEventQuery(Event *event) {
+  if (open_capture && (capture_mode == cudaStreamCaptureModeGlobal || event->capture == open_capture)) {
+    is_capture_broken = 1;
+    return cudaErrorStreamCaptureUnsupported;
+  }
+  return queue_has_reached(event->mark) ? cudaSuccess : cudaErrorNotReady;
+}
+
+int cudaEventRecord(Event *event) {
+  *event = (Event){.mark = queue_mark(), .capture = is_capturing ? open_capture : 0};
+  return cudaSuccess;
+}
+
+int cudaEventRecordWithFlags(Event *event) { return cudaEventRecord(event); }
+
+int cudaEventSynchronize(Event *event) {
+  queue_spin_until(event->mark);
   return cudaSuccess;
 }
 

@@ -7,7 +7,8 @@
    With STAND_IN_BROKEN_LINK=N, the Nth collective of each communicator never ends on any rank.
    With STAND_IN_BROKEN_DEVICE=N in one rank, it never ends there, though it does for the others.
    With STAND_IN_BROKEN_GPU=N, no collective ends in which that GPU takes part.
-   STAND_IN_INIT_SECONDS is the time that a communicator takes to start. */
+   STAND_IN_INIT_SECONDS is the time that a communicator takes to start.
+   STAND_IN_GRAPH_MILLISECONDS is the time for which each replay of a graph keeps the device busy. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
@@ -21,7 +22,7 @@
 #define MAX_COMMUNICATORS 64
 #define RING 4096
 
-enum Kind { SEND, RECEIVE, ALL_REDUCE, BROADCAST, REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, GATHER };
+enum Kind { SEND, RECEIVE, ALL_REDUCE, BROADCAST, REDUCE, ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL, GATHER, COMPUTE };
 
 typedef struct { int number; char unused[124]; } ncclUniqueId;
 
@@ -50,6 +51,12 @@ typedef struct {
   int peer, has_ended;
 } Operation;
 
+typedef struct {
+  int count;
+  Operation operations[64];
+} Graph;
+
+static Graph *capturing;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Operation queue[RING];
 static _Atomic long issued, ended;
@@ -66,7 +73,17 @@ static Job *job(void) {
 
 static int is_collective(Operation *operation) { return operation->kind > RECEIVE; }
 
+static long milliseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
 static void reach(Operation *operation) {
+  if (operation->kind == COMPUTE) {
+    operation->number = milliseconds();
+    return;
+  }
   Shared *shared = operation->communicator->shared;
   int rank = operation->communicator->rank;
   if (is_collective(operation)) {
@@ -81,6 +98,7 @@ static void reach(Operation *operation) {
 static int can_end(Operation *operation) {
   Communicator *own = operation->communicator;
   long number = operation->number;
+  if (operation->kind == COMPUTE) return milliseconds() - number >= operation->size;
   if (own->is_aborted) return 1;
   if (own->shared->is_broken) return 0;
   if (!is_collective(operation)) return own->shared->halves[!operation->kind][operation->peer][own->rank] >= number;
@@ -127,13 +145,28 @@ void queue_spin_until(long mark) {
 }
 
 static int issue(Communicator *communicator, enum Kind kind, long size, int peer) {
+  Operation operation = {.communicator = communicator, .kind = kind, .size = size, .peer = peer};
+  if (capturing) {
+    capturing->operations[capturing->count++] = operation;
+    return 0;
+  }
   queue_spin_until(issued - RING + 1);
   pthread_mutex_lock(&lock);
-  queue[issued % RING] = (Operation){.communicator = communicator, .kind = kind, .size = size, .peer = peer};
+  queue[issued % RING] = operation;
   issued++;
   pthread_mutex_unlock(&lock);
   advance();
   return 0;
+}
+
+void *graph_begin(void) { return capturing = calloc(1, sizeof(Graph)); }
+void graph_end(void) { capturing = NULL; }
+
+void graph_launch(void *handle) {
+  Graph *graph = handle;
+  issue(NULL, COMPUTE, number_from_environment("STAND_IN_GRAPH_MILLISECONDS", 0), 0);
+  for (Operation *each = graph->operations; each < graph->operations + graph->count; each++)
+    issue(each->communicator, each->kind, each->size, each->peer);
 }
 
 static long bytes(size_t count, int type) {

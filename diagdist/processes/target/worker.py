@@ -9,10 +9,59 @@ import json
 import os
 import runpy
 import sys
-from typing import Any
+import time
+import traceback
+from typing import Any, Iterator
 
+from ...agent import record
+from ...agent.process import Agent
+from ...agent.startup import Part
 from . import forkserver
-from .recorder import Recorder
+
+
+class Reporter:
+    """Records how far this process has got, and its error."""
+
+    def __init__(self, rank: int | None, counts_calls: bool = False) -> None:
+        # Windows has no signal to ask for a stack with, so there a thread has to answer.
+        parts = [Part.CRASHES, Part.STACKS if sys.platform == "win32" else Part.SIGNAL]
+        self.agent = Agent(job_folder(), [*parts, Part.CALLS] if counts_calls else parts)
+        self.agent.start()
+        self.progress = record.Progress(rank, int(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")))
+        self._modules, self._last_import = 0, 0.0
+        self.save()
+        # A forked worker has inherited its launcher's.
+        sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if not isinstance(finder, Reporter))]
+
+    def save(self) -> None:
+        self.progress.changes += 1
+        record.save(self.agent.folder, self.progress)
+
+    def announce(self, stage: str) -> None:
+        self.progress.stage = stage
+        self.save()
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> None:
+        """Called for every import: a growing list of modules is progress, however slow the disk."""
+        self.agent.before_import(name)
+        if len(sys.modules) > self._modules and time.monotonic() - self._last_import > 0.5:
+            self._modules, self._last_import = len(sys.modules), time.monotonic()
+            with contextlib.suppress(OSError):
+                self.save()
+
+    @contextlib.contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if not isinstance(error, SystemExit) or error.code:
+                message = f"{type(error).__name__}: {str(error).strip()}".rstrip(": ")
+                if error.__cause__ and "inner exception" in message:
+                    message = f"{type(error).__name__}: {str(error.__cause__).strip()}"
+                self.progress.failed_at, self.progress.error = time.time(), message[:5000]
+                self.progress.traceback = traceback.format_exc()[-50000:]
+                self.save()
+            raise
 
 
 def main(arguments: list[str]) -> None:
@@ -45,17 +94,21 @@ def run_rank(rank: int | None = None) -> None:
         rank = int(os.environ["RANK"])
     elif not instructions["driver"]:
         os.environ.update(RANK=str(rank), WORLD_SIZE=str(world_size))
-    recorder = Recorder(job_folder(), rank)
-    with recorder.errors():
+    reporter = Reporter(rank, instructions["counts_calls"])
+    with reporter.errors():
         if instructions["imports_torch"]:
-            recorder.note(stage="importing torch")
+            reporter.announce("importing torch")
             import_quickly("torch")
+            reporter.agent.tap_torch()
         for number, step in enumerate(instructions["steps"]):
-            scenario = load(*step["scenario"], announce=lambda stage: recorder.note(stage=stage))
+            scenario = load(*step["scenario"], announce=reporter.announce, agent=reporter.agent)
             os.environ.update(step["variables"])
-            recorder.note(stage="running the check", step=number)
-            recorder.note(value=scenario(rank, world_size))
-        recorder.note(stage="exiting", finished=True)
+            reporter.progress.step = number
+            reporter.announce("running the check")
+            reporter.progress.values.append(scenario(rank, world_size))
+            reporter.save()
+        reporter.progress.finished = True
+        reporter.announce("exiting")
 
 
 def fork_ranks(slow_module: str) -> None:
@@ -69,11 +122,11 @@ def fork_ranks(slow_module: str) -> None:
 def run_launcher(module_command: list[str]) -> None:
     """Do what `python -m MODULE ...` does or, without a module, call the job's driver."""
     instructions = read_instructions()
-    recorder = Recorder(job_folder(), None)
-    with recorder.errors():
-        recorder.note(stage="importing torch")
+    reporter = Reporter(None)
+    with reporter.errors():
+        reporter.announce("importing torch")
         import_quickly("torch")
-        recorder.note(stage="running the job")
+        reporter.announce("running the job")
         if module_command:
             sys.argv = module_command
             sys.modules.pop(module_command[0], None)  # the fork server has imported it

@@ -6,24 +6,26 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from diagdist.agent.calls import table
+
 
 class Guard:
-    def __init__(self, history: Any) -> None:
-        """`history` is the module that counts this rank's sends and receives."""
+    def __init__(self, calls: Any) -> None:
+        """`calls` is the part of the agent that counts this rank's sends and receives."""
         import torch.distributed as dist
 
-        self._dist, self._history = dist, history
+        self._dist, self._calls = dist, calls
         self._world = weakref.ref(dist.group.WORLD)  # a group that outlives Python can make torch abort
 
     def describe(self) -> dict[str, Any]:
         if not self._dist.is_initialized() or self._dist.group.WORLD is not self._world():
             return {"is_same": False}
         messages, by_group = Counter[str](), Counter[int]()
-        for (group_id, kind, _), (count, *_) in self._history._messages.items():
-            messages[kind] += count
-            by_group[group_id] += count
+        for (group_id, kind, _), sent in self._calls.messages.items():
+            messages[kind] += sent.count
+            by_group[group_id] += sent.count
         calls = {}
-        for group, name in self._history._table("pg_names").items():
+        for group, name in table("pg_names").items():
             with contextlib.suppress(Exception):  # not every backend counts
                 number = group._get_sequence_number_for_group()
                 # Some backends count sends and receives too, which differ from rank to rank.

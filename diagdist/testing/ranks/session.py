@@ -24,6 +24,8 @@ _OFF = """
 """
 _MAX_WARNINGS = 200
 
+agent: Any = None  # the process that runs this scenario puts its own here
+
 
 def announce(stage: str) -> None:
     """The process that runs this scenario puts its own here, which restarts the clock of the timeout."""
@@ -50,9 +52,7 @@ def run_tests(rank: int, world_size: int) -> None:
 
 
 def _load(path: str) -> Any:
-    spec: Any = importlib.util.spec_from_file_location(
-        f"diagdist_{Path(path).stem.removeprefix('diagdist_')}", path
-    )
+    spec: Any = importlib.util.spec_from_file_location(f"diagdist_{Path(path).stem}", path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
@@ -194,17 +194,13 @@ class _Session:
         import torch
         import torch.distributed as dist
 
-        self._history = _load(self._orders["history_agent"])
-        with contextlib.suppress(Exception):  # so that a timeout can say where the ranks parted
-            self._history.count_messages()
-            self._history.Keeper(str(self._folder)).start()
         if (backend := os.environ["DIAGDIST_BACKEND"]) == "nccl":
             torch.cuda.set_device(self._rank)
         # A file needs no port and no libuv.
         store = dist.FileStore(os.environ["STORE_FILE"], self._world_size)
         dist.init_process_group(backend, store=store, rank=self._rank, world_size=self._world_size)
         if os.environ["DIAGDIST_REUSE"]:
-            self._group = _load(os.path.join(self._orders["modules"], "group.py")).Guard(self._history)
+            self._group = _load(os.path.join(self._orders["modules"], "group.py")).Guard(agent.calls)
         self._meet("ready")  # a rank that leaves while its peers still connect would break them
 
     def _next_request(self) -> Any:

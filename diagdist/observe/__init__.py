@@ -1,0 +1,1 @@
+"""Observe a running job on this node, and describe what each of its processes does."""

@@ -1,0 +1,148 @@
+"""Which of a job's processes compute, read or write, as the kernel has counted it."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from diagdist.observe import sockets
+from diagdist.observe.workers import Worker, Workers
+
+BUSY_SHARE = 0.05  # of one core; a heartbeat takes far less
+# A heartbeat or a progress bar writes less. Only on Linux can the agent's own writing be taken out.
+BYTES_A_SECOND = 4000 if sys.platform == "linux" else 100_000
+# torch's own threads, which serve the store and watch NCCL. They never rest, whatever the job does.
+_HOUSEKEEPERS = ("pt_tcpstore", "pt_nccl", "NCCL")
+_PAGE_BYTES = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """What one process did during one window of time."""
+
+    is_computing: bool = False
+    is_main_busy: bool = False
+    are_others_busy: bool = False  # its other threads
+    has_main_run: bool = False  # at all. Where the system does not tell, this is whether it was busy.
+    uses_files: bool = False
+    touches_files: bool = False  # if only by a byte
+    uses_network: bool = False
+
+    @property
+    def is_working(self) -> bool:
+        return self.is_computing or self.uses_files or self.uses_network
+
+
+@dataclass
+class _Totals:
+    seconds: float = 0.0
+    bytes: int = 0
+    main_seconds: float | None = None
+    main_switches: int = 0
+    is_on_disk: bool = False  # its main thread is in a system call that waits for a disk
+
+
+class Meter:
+    def __init__(self) -> None:
+        self._totals: dict[int, _Totals] = {}
+        self._traffic: dict[int, int] | None = None
+        self._thread_names: dict[str, str] = {}  # by folder
+
+    def measure(
+        self, processes: Sequence[psutil.Process], workers: Workers, window: float, with_network: bool
+    ) -> dict[int, Usage]:
+        """What has been used since the last call, `window` seconds ago. At the first call, all have worked."""
+        before, self._totals, usage = self._totals, {}, {}
+        for process in processes:
+            with contextlib.suppress(psutil.Error, OSError):
+                totals = self._totals[process.pid] = self._totals_of(process, workers.get(process.pid))
+                usage[process.pid] = _between(before.get(process.pid, _Totals()), totals, window)
+        store_ports = {worker.store[1] for worker in workers.ranks if worker.store}
+        for pid in self._users_of_network(usage, window, store_ports) if with_network else ():
+            usage[pid] = replace(usage[pid], uses_network=True)
+        if not with_network:
+            self._traffic = None
+        return usage
+
+    def _users_of_network(self, pids: Collection[int], window: float, store_ports: set[int]) -> list[int]:
+        """Traffic with the store does not count. Every NCCL rank polls it, also when the job hangs."""
+        before, self._traffic = self._traffic, sockets.traffic(but_for_ports=store_ports)
+        if before is None:
+            return []
+        carried = {inode: total - before.get(inode, 0) for inode, total in self._traffic.items()}
+        return [
+            pid
+            for pid in pids
+            if sum(carried.get(inode, 0) for inode in set(sockets.inodes_of(pid))) > BYTES_A_SECOND * window
+        ]
+
+    def _totals_of(self, process: psutil.Process, worker: Worker | None) -> _Totals:
+        totals = _Totals(seconds=sum(process.cpu_times()[:4]))  # short-lived children's time too
+        if sys.platform == "win32":
+            counters = process.io_counters()
+            totals.bytes = counters.read_bytes + counters.write_bytes + counters.other_bytes
+        elif sys.platform == "linux":
+            main = f"/proc/{process.pid}/task/{process.pid}"
+            totals.bytes = _bytes(f"/proc/{process.pid}")
+            totals.main_seconds, totals.main_switches = _seconds(main), sum(process.num_ctx_switches())
+            totals.is_on_disk = _stat(main)[0] == "D"
+            for thread in self._housekeepers(worker) if worker else ():
+                with contextlib.suppress(OSError):
+                    totals.seconds -= _seconds(thread)
+                    totals.bytes -= _bytes(thread)
+        return totals
+
+    def _housekeepers(self, worker: Worker) -> list[str]:
+        found = []
+        for thread in os.scandir(f"/proc/{worker.pid}/task"):
+            if thread.path not in self._thread_names:
+                with contextlib.suppress(OSError):
+                    self._thread_names[thread.path] = Path(thread, "comm").read_text(errors="replace")
+            name = self._thread_names.get(thread.path, "")
+            if name.startswith(_HOUSEKEEPERS) or thread.name == str(worker.identity.thread):
+                found.append(thread.path)
+        return found
+
+
+def _between(before: _Totals, now: _Totals, window: float) -> Usage:
+    busy, seconds, moved = BUSY_SHARE * window, now.seconds - before.seconds, now.bytes - before.bytes
+    if now.main_seconds is None:
+        main_seconds, has_main_run = seconds, seconds > busy
+    else:
+        main_seconds = now.main_seconds - (before.main_seconds or 0)
+        has_main_run = main_seconds > 0 or now.main_switches != before.main_switches
+    # One long read, or an fsync, is counted only once it ends. Until then its thread wakes for each part.
+    is_in_long_call = now.is_on_disk and has_main_run
+    uses_files = moved > BYTES_A_SECOND * window or is_in_long_call
+    return Usage(
+        is_computing=seconds > busy,
+        is_main_busy=main_seconds > busy,
+        are_others_busy=seconds - main_seconds > busy,
+        has_main_run=has_main_run,
+        uses_files=uses_files,
+        touches_files=uses_files or (moved > 0 and sys.platform == "linux"),
+    )
+
+
+def _stat(task: str) -> list[str]:
+    """The fields after the name, of which the first is the state."""
+    return Path(task, "stat").read_text(errors="replace").rpartition(")")[2].split()
+
+
+def _seconds(task: str) -> float:
+    fields = _stat(task)
+    return (int(fields[11]) + int(fields[12])) / 100  # Linux always gives these in hundredths
+
+
+def _bytes(task: str) -> int:
+    """What has been read and written: also from the page cache, through pipes, and through a mapping."""
+    mapped = int(_stat(task)[9]) * _PAGE_BYTES
+    try:
+        _, read, _, written, *_ = Path(task, "io").read_text().split()
+    except (PermissionError, FileNotFoundError):  # another user's, or a kernel that does not count
+        return mapped
+    return int(read) + int(written) + mapped

@@ -1,0 +1,1 @@
+"""torch imports more after distributed_c10d, and the agent counts on that."""
