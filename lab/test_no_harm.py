@@ -24,14 +24,14 @@ def differences(chosen, python, folder):
 
     with concurrent.futures.ThreadPoolExecutor(6) as pool:  # the jobs mostly wait
         found = zip(chosen, pool.map(compare, enumerate(chosen)), strict=True)
-        return {str(case): what for case, what in found if what}
+        return "".join(f"\n{case!r}\n{what}" for case, what in found if what)
 
 
 @pytest.mark.parametrize("name", PYTHONS)
 def test_on_the_stub(name, tmp_path):
     chosen = list(cases(COUNT, SEED))[list(PYTHONS).index(name) :: len(PYTHONS)]
-    assert differences(chosen, programs(f"python-{name}", PYTHONS[name]) / "python", tmp_path) == {}
+    assert differences(chosen, programs(f"python-{name}", PYTHONS[name]) / "python", tmp_path) == ""
 
 
 def test_on_real_torch(tmp_path):
-    assert differences(ON_REAL_TORCH, sys.executable, tmp_path) == {}
+    assert differences(ON_REAL_TORCH, sys.executable, tmp_path) == ""

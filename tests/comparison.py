@@ -1,7 +1,9 @@
 """Run one job alone and under `diagdist run`, do the same to both, and compare how they end."""
 
 import contextlib
+import difflib
 import os
+import pprint
 import random
 import re
 import shutil
@@ -10,6 +12,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 from harness import CHECKOUT, DIAGDIST, PATIENCE, Tracked, wait_until
@@ -26,7 +29,7 @@ HARMLESS = ("SIGURG", "SIGWINCH", "SIGCONT", "SIGPIPE", "SIGXFSZ", "SIGTSTP", "S
 FATAL = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 ALRM TERM XCPU VTALRM PROF IO PWR SYS RTMIN"
 SIGNALS = (*HARMLESS, *(f"SIG{name}" for name in FATAL.split()))
 _OURS = re.compile(
-    r"\n--- diagdist report\n.*?\n--- end of diagdist report[^\n]*\n|^diagdist: [^\n]*\n", re.S | re.M
+    r"\n--- diagdist report\n.*?\n--- end of diagdist report[^\n]*\n|diagdist: [^\n]*\n", re.S | re.M
 )
 _FULL_DISK = 'mount -t tmpfs -o size=1m small "$TMPDIR"; exec "$@"'
 
@@ -70,7 +73,8 @@ def difference(case, python, folder):
         _ending(case, (*prefix, python, JOB, case.kind, case.event), folder) for prefix in ((), run)
     )
     assert "ready" in alone["files"], alone
-    return {name: (alone[name], watched[name]) for name in alone if alone[name] != watched[name]}
+    lines = (pprint.pformat(ending, width=200).splitlines() for ending in (alone, watched))
+    return "\n".join(list(difflib.unified_diff(*lines, "alone", "watched", n=0, lineterm=""))[:30])
 
 
 def _ending(case, command, folder):
@@ -103,7 +107,7 @@ def _ending(case, command, folder):
     shutil.rmtree(work)
     return {
         "code": 128 - job.returncode if job.returncode < 0 else job.returncode,
-        "output": [re.sub(r"pid=\d+", "", _OURS.sub("", text)) for text in texts],
+        "output": [re.sub(r"pid=\d+", "", _OURS.sub("", text)).splitlines() for text in texts],
         "files": files,
     }
 
@@ -142,7 +146,7 @@ def _do(case, job, tracked):
 
 def _has_pipe(process):
     with contextlib.suppress(OSError):
-        return any(os.readlink(each).endswith("/pipe") for each in os.scandir(f"/proc/{process.pid}/fd"))
+        return any(each.readlink().name == "pipe" for each in Path(f"/proc/{process.pid}/fd").iterdir())
 
 
 def _group_of(process):

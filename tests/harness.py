@@ -20,7 +20,7 @@ import pytest
 CHECKOUT = Path(__file__).resolve().parents[1]
 DIAGDIST = (sys.executable, "-m", "diagdist")
 UNSHARE = ("unshare", "--net", "--uts", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child")
-PATIENCE = 600  # only ends a test that would never end
+PATIENCE = int(os.environ.get("TEST_PATIENCE", 600))  # only ends a test that would never end
 QUICK_VENV = {"PYTHONPATH": CHECKOUT / "tests/data/quick_venv"}
 
 

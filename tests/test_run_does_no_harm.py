@@ -49,7 +49,7 @@ def python(code):
 )
 def test_a_job_ends_as_it_does_alone(case, tmp_path):
     """lab/test_no_harm.py has hundreds more, on every Python."""
-    assert not difference(case, sys.executable, tmp_path)
+    assert difference(case, sys.executable, tmp_path) == ""
 
 
 def test_a_signal_by_diagdists_own_name_reaches_the_job(tmp_path):
@@ -162,7 +162,7 @@ def test_a_full_disk_neither_ends_a_healthy_job_nor_hides_a_hang():
         host='mount -t tmpfs -o size=1m small "$TMPDIR"',
         variables=STUB,
     )
-    assert (run.code, run.out, "waits in barrier()" in run.err) == (124, "made every step\n", True)
+    assert (run.code, run.out, "waiting in barrier()" in run.err) == (124, "made every step\n", True)
 
 
 @needs_namespaces
@@ -173,7 +173,7 @@ def test_a_clock_that_steps_back_hides_nothing(tmp_path):
     host = "cat /proc/stat >now; awk '/^btime/{$2-=60}1' now >earlier; mount --bind now /proc/stat"
     flags = ("--hang-after=3", "--kill-on-hang")
     run = execute(*DIAGDIST, "run", *flags, "--", *python(job), host=host, variables=STUB, cwd=tmp_path)
-    assert (run.code, "waits in barrier()" in run.err) == (124, True)
+    assert (run.code, "waiting in barrier()" in run.err) == (124, True)
 
 
 def test_a_job_that_makes_calls_is_only_counted():
@@ -247,9 +247,7 @@ def test_no_job_replaces_the_bundle_of_another(tmp_path):
     out = tmp_path / "out"
     execute(*failing(out, "first"))
     waits = f"touch {tmp_path}/up; read line"
-    with subprocess.Popen(
-        failing(out, "slow", waits), stdin=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as slow:
+    with subprocess.Popen(failing(out, "slow", waits), stdin=subprocess.PIPE, stderr=subprocess.PIPE) as slow:
         wait_until((tmp_path / "up").exists)
         execute(*failing(out, "second"))
         execute(*failing(out, "third"))
@@ -306,12 +304,19 @@ def test_ctrl_c_into_pdb_does_not_end_the_job():
     assert "code 0" in on_a_terminal(['trap : INT; "$@"; echo code $?, the end', "sh", *RUN, *job], *keys)
 
 
-def test_ctrl_z_gives_the_shell_its_terminal_back_and_ctrl_c_ends_its_loop():
-    job = ("sh", "-c", "echo working; read line; echo got $line; exec sleep 999")
-    script = '"$@"; echo paused $?; fg; echo code $?, the end'
-    keys = [(b"working", b"\x1a"), (b"paused 148", b"input\n"), (b"got input", b"\x03")]
-    seen = on_a_terminal([f"trap 'echo interrupted, the end' INT; {script}", "sh", *RUN, *job], *keys)
-    assert "interrupted" in seen
+READS_A_LINE = ("sh", "-c", "echo working; read line; echo got $line")
+
+
+def test_ctrl_z_gives_the_shell_its_terminal_back():
+    keys = [(b"working", b"\x1a"), (b"paused 148", b"input\n")]
+    script = '"$@"; echo paused $?; fg >/dev/null; echo code $?, the end'
+    assert "got input\r\ncode 0" in on_a_terminal([script, "sh", *RUN, *READS_A_LINE], *keys)
+
+
+def test_ctrl_c_ends_a_scripts_loop():
+    loop = ("bash", "-c", 'for _ in 1 2; do "$@"; echo went on; done', "bash", *RUN, *READS_A_LINE)
+    script = 'trap : INT; "$@"; echo code $?, the end'
+    assert "went on" not in on_a_terminal([script, "sh", *loop], (b"working", b"\x03\n"))
 
 
 def test_a_ranks_helpers_leave_no_files_behind():

@@ -147,12 +147,11 @@ class Workers:
     def all(self) -> list[Worker]:
         """The job's processes. A job that it has submitted inherits its variables, but has another store."""
         workers = list(self._by_pid.values())
-        stores = {worker.store for worker in workers if worker.is_own and worker.rank is not None}
-        return [
-            worker
-            for worker in workers
-            if worker.is_own or not stores or (worker.rank is not None and worker.store in stores)
-        ]
+        own_ranks = [worker for worker in workers if worker.is_own and worker.rank is not None]
+        if not own_ranks:  # as when srun starts them
+            return workers
+        stores = {worker.store for worker in own_ranks if worker.store}
+        return [worker for worker in workers if worker.is_own or worker.store in stores]
 
     @property
     def attempt(self) -> int:

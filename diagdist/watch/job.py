@@ -1,6 +1,7 @@
 """`diagdist run`: start the user's job as it would start alone, and watch it from the side."""
 
 import functools
+import os
 import shutil
 import signal
 import subprocess
@@ -27,6 +28,7 @@ _PARTS = (Part.CRASHES, Part.FAILURES, Part.CALLS)
 
 def run(settings: Settings) -> int:
     """The job's exit code. Raises OSError only if the command cannot be started."""
+    _hold_closed_streams()
     caught, finder, folder = Signals(), trees.ProcessFinder(), None
     variables = _as_inherited(dict(settings.variables))
     try:
@@ -104,6 +106,13 @@ def _wait(child: "subprocess.Popen[bytes]", caught: Signals, watcher: Watcher) -
             if ending := watcher.guarded(functools.partial(watcher.look, len(interrupts))):
                 return ending
         is_over = child.poll() is not None
+
+
+def _hold_closed_streams() -> None:
+    """So that none of our own files gets the number of a standard stream. For the job they stay closed."""
+    while (number := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(number)
 
 
 def _as_inherited(variables: dict[str, str]) -> dict[str, str]:

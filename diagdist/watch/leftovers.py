@@ -30,9 +30,9 @@ def end_job(command: int, workers: "Workers", say: Say) -> None:
     roots = [worker.process for worker in own if worker.process]
     with contextlib.suppress(psutil.Error):
         roots += [psutil.Process(command)] if command else []
-    count = len(_end(roots))
+    _end(roots)
     ranks = [worker for worker in own if worker.rank is not None]
-    say(f"ended the hung job's {count} processes" + (f", with {_names(ranks)}" if ranks else ""))
+    say("ended the hung job's command and its children" + (f", among them {_names(ranks)}" if ranks else ""))
 
 
 def end_left_ranks(workers: "Workers", hangs: "Hangs", limit: float, say: Say) -> None:
@@ -97,7 +97,7 @@ def _left_ranks(workers: "Workers") -> list["Worker"]:
     return left
 
 
-def _end(roots: Sequence[psutil.Process]) -> set[psutil.Process]:
+def _end(roots: Sequence[psutil.Process]) -> None:
     doomed = set(roots)
 
     def members() -> list[psutil.Process]:
@@ -106,7 +106,6 @@ def _end(roots: Sequence[psutil.Process]) -> set[psutil.Process]:
         return [process for process in doomed if trees.is_alive(process)]
 
     trees.end(members)
-    return doomed
 
 
 def _names(workers: Sequence["Worker"]) -> str:

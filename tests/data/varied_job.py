@@ -68,10 +68,11 @@ def coroutines():
 
 def pools():
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        try:
-            pool.submit(fail).result()
-        except KeyError:
-            traceback.print_exc()
+        future = pool.submit(fail)
+    try:
+        future.result()
+    except KeyError:
+        traceback.print_exc()
     sys.stdout.flush()
     for worker in (threading.Thread(target=fail), multiprocessing.get_context("fork").Process(target=fail)):
         worker.start()
