@@ -14,6 +14,7 @@ from diagdist.observe.workers import Stop
 from diagdist.processes import live_stacks, trees
 from diagdist.report.model import Frame
 from diagdist.watch import local
+from diagdist.watch.watcher import Settings, Watcher
 
 PARENT = 100
 IN_STEP = (Frame("train.py", 7, "step"),)
@@ -39,7 +40,7 @@ class Rank:
 
 
 class RecordedJob:
-    def __init__(self, folder, monkeypatch, ranks, limit=30):
+    def __init__(self, folder, monkeypatch, ranks, limit=30, kill_on_hang=False, world_size=None):
         self.ranks = [Rank() for _ in range(ranks)] if isinstance(ranks, int) else ranks
         self.processes = {PARENT + number for number in range(len(self.ranks) + 1)}
         self.now, self.looks = 1000.0, 0
@@ -49,14 +50,22 @@ class RecordedJob:
         monkeypatch.setattr(trees, "lineage", lambda pid: [pid, PARENT])
         monkeypatch.setattr(live_stacks, "take", self._take_stacks)
         monkeypatch.setattr(hangs, "Meter", lambda: SimpleNamespace(measure=self._measure))
-        monkeypatch.setattr(local, "time", SimpleNamespace(monotonic=lambda: self.now, time=time.time))
-        output = SimpleNamespace(size=0, since=lambda _: b"")
-        self.local = local.LocalJob(folder, PARENT, list, output, limit)
+        output = SimpleNamespace(size=0, tail="", since=lambda _: b"", has_lost_its_reader=lambda _: False)
+        self.local = local.LocalJob(folder, PARENT, list, output, limit, clock=lambda: self.now)
+        self.said, self.reports, self.saved = [], [], []
+        settings = Settings(
+            ["job"], {}, limit, kill_on_hang, self.reports.append, self.saved.append, self.said.append
+        )
+        self.watcher = Watcher(self.local, settings)
         self._save(PARENT, Identity())
         for rank in range(len(self.ranks)):
-            self._save(PARENT + 1 + rank, Identity(parent=PARENT, rank=rank, world_size=len(self.ranks)))
+            self._save(
+                PARENT + 1 + rank,
+                Identity(parent=PARENT, rank=rank, world_size=world_size or len(self.ranks)),
+            )
 
-    def go_on(self, seconds):
+    def go_on(self, seconds, interrupts=0):
+        """Returns the exit code with which the watcher ends the job meanwhile, if it does."""
         for _ in range(seconds):
             self.now += 1
             if self._asked_at is None and Request.STATUS.number(str(self._folder)):
@@ -65,12 +74,20 @@ class RecordedJob:
                 rank.issued += rank.calls_a_second
                 if not (rank.is_silent and self.now > 1001):
                     self._save(pid, self._counters(rank))
-            self.look()
+            if code := self.look(interrupts=interrupts):
+                return code
+        return None
 
-    def look(self, gone=()):
+    def look(self, gone=(), interrupts=0):
         self.processes -= set(gone)
-        self.local.refresh()
-        self.local.remember()
+        return self.watcher.look(interrupts)
+
+    def end(self, code):
+        """The command exits. Returns the first result of the last report."""
+        self.processes.clear()
+        self.watcher.last_look(code)
+        self.watcher.conclude(code)
+        return self.reports[-1].results[0]
 
     def raises(self, pid, error):
         self._save(pid, Failures([Raised(time.time(), error, error, "uncaught")]))

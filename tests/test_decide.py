@@ -2,8 +2,9 @@
 
 import pytest
 
+from diagdist.blame import decide as rules
 from diagdist.blame import results
-from diagdist.blame.decide import decide
+from diagdist.blame.evidence import Evidence
 from diagdist.report import json_format
 from diagdist.report.model import Collective, Environment, RankRange, RankState
 
@@ -17,11 +18,16 @@ ABORTED = {"kind": "crashed", "cause": "worker-crashed", "at": 3, "is_doubtful":
 
 # What most ranks did, what the odd one did, the cause, and whether the odd one is at fault.
 CASES = {
-    "a later error of its own beats timeouts": ([TIMED_OUT], [OWN_ERROR], None, True),
+    "a later error of its own beats timeouts": ([TIMED_OUT], [OWN_ERROR], "worker-exception", True),
     "and lost peers": ([LOST_PEER], [{**OWN_ERROR, "cause": "fd-limit"}], "fd-limit", True),
-    "the earliest error wins": ([{**OWN_ERROR, "error": "KeyError", "at": 5}], [OWN_ERROR], None, True),
+    "the earliest error wins": (
+        [{**OWN_ERROR, "error": "KeyError", "at": 5}],
+        [OWN_ERROR],
+        "worker-exception",
+        True,
+    ),
     "a silent death comes before errors": ([OWN_ERROR], [KILLED], "worker-killed", True),
-    "an error while the others wait": ([WAITS], [OWN_ERROR], None, True),
+    "an error while the others wait": ([WAITS], [OWN_ERROR], "worker-exception", True),
     "an idle rank": ([WAITS], [{"kind": "idle"}], "rank-stalled", True),
     "a busy rank": ([TIMED_OUT], [{"kind": "running"}], "slow-rank-timeout", True),
     "victims that abort stay victims": ([TIMED_OUT, ABORTED], [{"kind": "idle"}], "rank-stalled", True),
@@ -29,7 +35,7 @@ CASES = {
     "a lost peer is not an idle rank's fault": ([LOST_PEER], [{"kind": "idle"}], "peer-exited", False),
     "it timed out itself": ([TIMED_OUT], [{"kind": "running"}, TIMED_OUT], "collective-timeout", False),
     "all wait alike": ([WAITS], [WAITS], "collective-stalled", False),
-    "nothing is known of it": ([TIMED_OUT], [{"kind": "unknown"}], "collective-timeout", False),
+    "nothing is known of it": ([TIMED_OUT], [{"kind": "unknown"}], "collective-timeout", True),
     "a wait on some line is no other collective": (
         [WAITS],
         [{"kind": "waiting", "collective": Collective()}],
@@ -38,6 +44,10 @@ CASES = {
     ),
     "nobody waits": ([{"kind": "running"}], [{"kind": "idle"}], None, False),
 }
+
+
+def decide(seen, world_size=0):
+    return rules.decide(Evidence.of_states(seen, world_size))
 
 
 def states(size, odd_rank, usual, odd):
@@ -64,7 +74,7 @@ def test_another_collective_is_blamed_only_on_a_minority(size, culprits):
 
 
 def report_of(seen):
-    found = results.for_job(decide(seen), seen, "job")
+    found = results.of_job(Evidence.of_states(seen), "job")
     report = results.build_report("run", found, Environment("Linux", "3.11", "2.13"), 1)
     return json_format.parse(json_format.render(report), "report")
 
@@ -88,7 +98,7 @@ def test_a_crowd_of_waiting_ranks_is_one_line():
 def test_victims_are_listed_in_full_and_have_no_action():
     root = report_of(states(32, 20, [TIMED_OUT], [])).results[0]
     assert (root.reported_by, root.silent) == ((RankRange(0, 19), RankRange(21, 31)), (RankRange(20, 20),))
-    assert (root.rank, root.culprits, root.action) == (None, (), None)
+    assert (root.culprits, root.is_likely, root.action) == ((20,), True, None)
 
 
 def test_a_rank_that_times_out_and_then_aborts_is_one_victim():

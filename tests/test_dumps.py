@@ -49,7 +49,7 @@ PARTINGS = {
         [*STEPS, waits(), waits("broadcast", 11)],
         [*STEPS, waits("broadcast", 11), waits()],
         "rank-conditional-collective",
-        "the order differs",
+        "rank 1 called broadcast() in step() at train.py:11 first",
     ),
     "fewer steps": (
         [*BACKWARD, waits(thread="pt_autograd_0")],
@@ -61,7 +61,7 @@ PARTINGS = {
         [*STEPS, call(), waits(line=11)],
         [*STEPS, waits()],
         "device-stalled",
-        "never ended on rank 1",
+        "on rank 1, all_reduce() in step() at train.py:10 never ended",
     ),
 }
 
@@ -199,7 +199,8 @@ def test_torchs_own_dumps(name, expected, with_log):
 
 
 def test_with_nccl2_only_the_rank_that_timed_out_writes_a_dump():
-    assert verdict(RECORDED / "nccl2-stall") == ("collective-stalled", ())
+    assert verdict(RECORDED / "nccl2-stall") == ("collective-timeout", (1,))
+    assert verdict(RECORDED / "nccl2-stall/job.log") == ("collective-timeout", (1,))
 
 
 @pytest.mark.parametrize("name", ["nccl-chain", "nccl2-stall"])

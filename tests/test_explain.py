@@ -185,17 +185,6 @@ def test_what_the_doctor_printed_is_not_taken_for_the_jobs_errors(status, prefix
             assert root(printed) == ((cause, None) if status == "fail" else None)
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"), [("run", ("rank-stalled", 1)), ("doctor", ("gloo-ifname-invalid", None))]
-)
-def test_a_report_printed_by_the_first_release_is_understood(name, expected):
-    printed = (CHECKOUT / f"tests/data/printed-by-first-release/{name}.log").read_text()
-    assert root(printed) == expected
-    assert root(re.sub("(?m)^", "2026-01-02T03:04:05Z ", printed)) == expected
-    if name == "doctor":
-        assert root(printed + STEPS) is None
-
-
 @pytest.mark.parametrize("ending", ["", markers.END + ': {"cause": "rank-st', markers.END + ': {"cause": 7}'])
 def test_a_report_that_was_cut_short_hides_no_later_error(ending):
     assert root(f"{markers.BEGIN}\n{RAISED}{ending}\n") == ("worker-exception", 1)

@@ -274,10 +274,16 @@ def test_a_line_outranks_its_files_name(tmp_path):
     assert diagdist("explain", tmp_path, "--format=json").report["results"][0]["rank"] == 5
 
 
-@pytest.mark.parametrize("guilty", [0, 9000, 16_383])
+@pytest.mark.parametrize("guilty", [0, 9000, 16_382])
 def test_the_silent_rank_among_16384(guilty):
     first = read("".join(timeout(rank) for rank in range(16_384) if rank != guilty))[0]
     assert first.culprits == (guilty,)
+
+
+@pytest.mark.parametrize("ranks", [range(15), range(18, 24), range(16_383)])
+def test_no_rank_is_blamed_that_the_log_does_not_show_to_exist(ranks):
+    first = read("".join(map(timeout, ranks)))[0]
+    assert (first.cause, first.culprits, first.silent) == ("collective-timeout", (), ())
 
 
 def test_the_failing_rank_among_16384_whose_lines_are_mixed():

@@ -179,7 +179,18 @@ def test_a_bundle_replaces_its_own_files_and_no_others(tmp_path):
     (tmp_path / "logs/notes.txt").write_text("mine")
     bundle.write(tmp_path, replace(report, results=()), {})
     names = {path.name for path in tmp_path.rglob("*")}
-    assert names == {bundle.MANIFEST, "report.json", "report.md", "report.zip", "logs", "notes.txt"}
+    assert names == {
+        bundle.MANIFEST,
+        "report.json",
+        "report.md",
+        "report.html",
+        "report.zip",
+        "logs",
+        "notes.txt",
+    }
+    (tmp_path / "report.html").write_text("my page")
+    bundle.write(tmp_path, report, {})
+    assert (tmp_path / "report.html").read_text() == "my page"
     (tmp_path / "report.md").write_text("my edits")
     with pytest.raises(UsageError, match="edited"):
         bundle.write(tmp_path, report, {})

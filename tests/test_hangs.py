@@ -6,6 +6,7 @@ import pytest
 from recorded_job import BUSY, IN_BARRIER, IN_CHECKPOINT, IN_SYNCHRONIZE, Rank, RecordedJob
 
 from diagdist.observe.usage import Usage
+from diagdist.watch.transitions import State
 
 SLEEPS = Rank()
 WAITS = Rank(IN_BARRIER, issued=6, is_pending=True)
@@ -50,9 +51,7 @@ def test_a_job_is_hung_only_on_fresh_evidence_that_nothing_moves(name, tmp_path,
     expected, *ranks = JOBS[name]
     job = RecordedJob(tmp_path, monkeypatch, [replace(rank) for rank in ranks])
     job.go_on(50)
-    hangs = job.local.hangs
-    found = "hung" if hangs.quiet_seconds >= 30 else "notice"
-    assert (found if hangs.longest_wait >= 30 else "well") == expected
+    assert job.watcher.state is {"hung": State.HUNG, "notice": State.NOTICED, "well": State.WELL}[expected]
 
 
 def test_pauses_that_recur_are_no_longer_looked_at(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from diagdist.blame.results import build_report
 from diagdist.report import json_format, markers
 from diagdist.report.model import Collective, Environment, Frame, NodeView, RankState
 from diagdist.report.shared_folder import SharedFolder
-from diagdist.watch import exchange, judging
+from diagdist.watch import exchange, nodes
 
 JOB = CHECKOUT / "tests/data/nodes_job.py"
 
@@ -109,7 +109,7 @@ def test_every_node_gets_the_one_verdict(odd, kind, cause, monkeypatch):
 
     def take_part(rank):
         own = odd if rank == 5 else view(rank, "waiting")
-        verdicts.append(links[rank].take_part(lambda: own, lambda *seen: judging.judge(*seen, limit=30)))
+        verdicts.append(links[rank].take_part(lambda: own, lambda *seen: nodes.judge(*seen, limit=30)))
 
     threads = [threading.Thread(target=take_part, args=(rank,)) for rank in range(8) if odd or rank != 5]
     for step in (threading.Thread.start, threading.Thread.join):
@@ -124,7 +124,7 @@ def test_every_node_gets_the_one_verdict(odd, kind, cause, monkeypatch):
 
 def test_a_view_keeps_within_the_limit():
     huge = RankState(process="rank 0", kind="raised", error="x" * 10**6, stack="y" * 10**6)
-    packed = judging.packed(NodeView(host="n", failures=(huge,) * 500), [])
+    packed = exchange.packed(NodeView(host="n", failures=(huge,) * 500), [])
     assert 1000 < len(json.dumps(exchange.encode(packed))) < 1.2 * exchange.MAX_BYTES
 
 
@@ -140,7 +140,7 @@ def test_nodes_that_share_a_folder_get_their_own_places_in_each_job(tmp_path):
 def test_bundles_keep_the_shared_verdict_when_ending_the_hang_cost_a_rank_its_peer(tmp_path):
     """The first node to end its ranks may do so before another has saved its view."""
     views = [replace(view(0, "waiting"), world_size=2), replace(view(1, "idle"), world_size=2)]
-    shared = judging.judge(views, [], limit=30)
+    shared = nodes.judge(views, [], limit=30)
     lost_peer = RankState(
         process="rank 0", kind="raised", rank=0, cause="peer-exited", error="closed by peer"
     )

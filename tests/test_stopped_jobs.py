@@ -15,14 +15,14 @@ class RecordedJob(AnyJob):
     """A parent and two ranks, of which rank 1 has waited for `waited` seconds."""
 
     def __init__(self, folder, monkeypatch, waited):
-        super().__init__(folder, monkeypatch, ranks=2)
+        super().__init__(folder, monkeypatch, ranks=2, limit=300)
         if waited:
             self.ranks[1].stack = IN_BARRIER
         self.go_on(max(waited, 1))
 
     def verdict(self):
-        self.look(gone=list(self.processes))
-        return [(result.cause, result.culprits) for result in self.local.failure(long_wait=10)][:1]
+        root = self.end(143)
+        return [(root.cause, root.culprits)] if root.cause else []
 
 
 def reaped_after_a_look(job):

@@ -1,48 +1,23 @@
-"""The one rule for who is at fault. It starts no process and reads no file.
+"""Who is at fault, and why. The first rule that has an answer decides, and nothing changes it afterwards.
 
-1. A rank's own definite error, or its death. The earliest wins.
-2. An error that only says that a peer has gone, or that a wait timed out, makes its rank a victim.
-3. With only victims and waiters, the culprit is the rank that is in another collective, or in none.
-   The ranks' histories of calls show that best. Without them, sequence numbers or stacks do.
-4. If no rank stands out, those that left no evidence are listed. Only if they are few are they the likely culprits.
+A rule starts no process, reads no file, and cannot tell which source its evidence came from.
 """
 
-import enum
-import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from diagdist import causes
 from diagdist.blame import mismatches, sequences, wait_graph
-from diagdist.blame.history import Histories, Parting, PartingKind
-from diagdist.blame.waits import JOINING
-from diagdist.report.model import Frame, RankState
+from diagdist.blame.evidence import Evidence, is_numbered
+from diagdist.blame.failures import Strength, error_key, is_abort, is_timeout, is_victim, ranks_of, strength
+from diagdist.blame.history import Parting, PartingKind
+from diagdist.blame.waits import JOINING, is_in_data_loader
+from diagdist.causes import gpu_memory, matching
+from diagdist.report.model import RankState
 
-
-class Strength(enum.IntEnum):
-    """How much a failure explains, from most to least."""
-
-    DEFINITE = enum.auto()
-    VAGUE = enum.auto()
-    DOUBTFUL = enum.auto()
-    LAST_RESORT = enum.auto()
-    FOLLOWS = enum.auto()
-    NOISE = enum.auto()
-
-
-_BY_ROLE = {
-    "cause": Strength.DEFINITE,
-    "vague": Strength.VAGUE,
-    "last-resort": Strength.LAST_RESORT,
-    "follows": Strength.FOLLOWS,
-    "noise": Strength.NOISE,
-}
-_UNEXPLAINED = (None, "worker-exception")
-# These say how a process ended, and not why. Clean-up after another failure gives them too.
-_BARE_ENDINGS = (*_UNEXPLAINED, "worker-crashed", "worker-exited")
 # These errors say that calls differ, and the histories can say how.
-_CLASHES = ("collective-shape-mismatch", "rank-conditional-collective")
+_MISMATCHES = ("collective-shape-mismatch", "rank-conditional-collective")
 _CAUSE_OF_PARTING: dict[PartingKind, str] = {
     "extra": "rank-conditional-collective",
     "missing": "rank-conditional-collective",
@@ -69,64 +44,78 @@ _CAUSE_OF_COMPARISON: dict[sequences.Kind, str] = {
     "behind": "device-stalled",
 }
 _MAX_SILENT_CULPRITS = 3  # more are a node whose log is missing, or ranks that were stopped before they spoke
-_NODE = 8  # ranks. Large jobs fill their nodes.
-_DATA_LOADER = re.compile(r"torch[\\/]utils[\\/]data[\\/]")
+_ENOUGH_WITNESSES = 3  # with fewer, a gap between their ranks may just as well be a gap in an excerpt
 
 
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis:
-    cause: str | None = None
+    cause: str | None = None  # None if nothing has failed, and nobody waits
     failure: RankState | None = None  # the error or death that explains the rest. A hang has none.
     culprits: tuple[RankState, ...] = ()  # the first to fail comes first
     victims: tuple[RankState, ...] = ()
     silent: tuple[int, ...] = ()
+    is_likely: bool = False  # it is an inference
     parting: Parting | None = None  # what the histories show
     comparison: sequences.Comparison | None = None  # what the numbers of single calls show
-    is_likely: bool = False
+    hang: "Diagnosis | None" = None  # the one that the failure has led to
+    rule: str = ""
 
     @property
     def ranks_at_fault(self) -> tuple[int, ...]:
         return tuple(dict.fromkeys(state.rank for state in self.culprits if state.rank is not None))
 
 
-def decide(states: Sequence[RankState], world_size: int = 0, histories: Histories | None = None) -> Diagnosis:
-    """A rank may have several failures. Those without a time are taken in the order given."""
-    failures = failures_in_order(states)
-    first = _most_telling(failures)
-    failed_ranks = ranks_of(failures)
-    others = [state for state in states if not state.has_failed and state.rank not in failed_ranks]
-    victims = (*filter(is_victim, failures), *(state for state in others if state.kind == "waiting"))
-    if histories and (first is None or is_victim(first) or _may_be_a_clash(first)):
-        clash = wait_graph.conflicting_groups(histories) or mismatches.find(histories, first is not None)
-        if clash:
-            return _from_parting(clash, [*victims, *failures, *others])
-    if not histories and first and (is_victim(first) or first.cause in _CLASHES):
-        waiting = [state for state in states if state.kind == "waiting" or is_victim(state)]
-        if comparison := sequences.compare(waiting, [state for state in others if state.kind == "idle"]):
-            return _from_comparison(comparison)
-    if first and first.file and first.cause == "rank-conditional-collective":
-        # Either side may be the one that reports a mismatch.
-        return Diagnosis(cause=first.cause, failure=first, victims=victims)
-    if first and not is_victim(first):
-        key = error_key(first)
-        alike = [state for state in failures if error_key(state) == key and state is not first]
-        alike.sort(key=lambda state: state.rank or 0)
-        return Diagnosis(cause=first.cause, failure=first, culprits=(first, *alike), victims=victims)
-    if not victims:
-        return Diagnosis()
-    known = [state for state in others if state.kind != "unknown"]
-    # That a rank has finished its calls in one group does not show that it is idle.
-    described = [state for state in known if histories or state.kind != "idle" or not _is_numbered(state)]
-    diagnosis = _for_waiting(victims, described, first, histories or {})
-    diagnosis = replace(diagnosis, silent=_silent(states, [*victims, *known], world_size))
-    return diagnosis if histories else _with_silent_suspects(diagnosis, ranks_of(states))
+Rule = Callable[[Evidence], Diagnosis | None]
 
 
-def _is_numbered(state: RankState) -> bool:
-    return state.collective is not None and state.collective.sequence is not None
+def decide(evidence: Evidence) -> Diagnosis:
+    for rule in RULES:
+        if diagnosis := rule(evidence):
+            return replace(diagnosis, rule=rule.__name__)
+    return Diagnosis()
 
 
-def _from_comparison(comparison: sequences.Comparison) -> Diagnosis:
+def lost_node(evidence: Evidence) -> Diagnosis | None:
+    """A node no longer answers, and no rank has failed by itself."""
+    if not evidence.lost or any(strength(state) == Strength.DEFINITE for state in evidence.failures):
+        return None
+    culprits = [replace(_only_rank(rank), host=node.host) for node in evidence.lost for rank in node.ranks]
+    failed = [state for state in evidence.failures if state.rank is not None]
+    waiting = [state for state in evidence.others if state.kind == "waiting"]
+    return Diagnosis(
+        cause="node-lost",
+        culprits=tuple(culprits),
+        victims=(*failed, *waiting),
+        is_likely=not evidence.has_store,
+    )
+
+
+def calls_differ(evidence: Evidence) -> Diagnosis | None:
+    """The histories show calls that cannot go together. gloo aborts over that, and says why only on stderr."""
+    first = evidence.first
+    if first and not (is_victim(first) or is_abort(first) or first.cause in _MISMATCHES):
+        return None
+    if not (first or evidence.victims):
+        return None
+    parting = wait_graph.conflicting_groups(evidence.histories)
+    parting = parting or mismatches.find(evidence.histories, has_failed=first is not None)
+    if parting is None:
+        return None
+    return _from_parting(parting, [*evidence.victims, *evidence.failures, *evidence.others])
+
+
+def last_calls_differ(evidence: Evidence) -> Diagnosis | None:
+    """With no histories, the one call that is known of each rank differs in its number, operation or size."""
+    first = evidence.first
+    if evidence.histories or first is None or not (is_victim(first) or first.cause in _MISMATCHES):
+        return None
+    waiting = [
+        *filter(is_victim, evidence.failures),
+        *(s for s in evidence.activities if s.kind == "waiting"),
+    ]
+    comparison = sequences.compare(waiting, [state for state in evidence.others if state.kind == "idle"])
+    if comparison is None:
+        return None
     at_fault = ranks_of(comparison.culprits)
     return Diagnosis(
         cause=_CAUSE_OF_COMPARISON[comparison.kind],
@@ -137,56 +126,199 @@ def _from_comparison(comparison: sequences.Comparison) -> Diagnosis:
     )
 
 
-def _with_silent_suspects(diagnosis: Diagnosis, existing: set[int]) -> Diagnosis:
-    """When all ranks but a few time out in one collective, they have probably waited for those few."""
-    if not (diagnosis.failure and diagnosis.failure.file and diagnosis.cause == "collective-timeout"):
-        return diagnosis
-    heard, silent = ranks_of(diagnosis.victims), set(diagnosis.silent)
-    calls = {(call.sequence, call.group or "0") for state in diagnosis.victims if (call := state.collective)}
-    if not heard or len(calls) > 1 or any(group != "0" for _, group in calls):
-        return diagnosis
-    if len(heard) >= 3:  # a node's ranks begin at a multiple of its size
-        silent.update(range(min(existing) // _NODE * _NODE, min(existing)))
-    if not silent and len(heard) == max(existing) + 1 > _NODE and (len(heard) + 1) % _NODE == 0:
-        silent.add(len(heard))
-    is_all_heard = len(heard) >= 3 or silent <= existing
-    if not (is_all_heard and 0 < len(silent) <= min(max(len(heard) // 3, 1), _MAX_SILENT_CULPRITS)):
-        return diagnosis
-    suspects = tuple(RankState(process=f"rank {rank}", rank=rank) for rank in sorted(silent))
-    return replace(diagnosis, culprits=suspects, silent=tuple(sorted(silent)), is_likely=True)
+def reported_mismatch(evidence: Evidence) -> Diagnosis | None:
+    """A rank reports that the calls differ. Either side may be the one that does, so none is blamed."""
+    first = evidence.first
+    if first is None or first.cause != "rank-conditional-collective":
+        return None
+    return Diagnosis(cause=first.cause, failure=first, victims=evidence.victims)
 
 
-def _may_be_a_clash(failure: RankState) -> bool:
-    """Gloo aborts when sizes differ, and says why only on stderr."""
-    return failure.cause in _CLASHES or (failure.kind == "crashed" and failure.is_doubtful)
-
-
-def _for_waiting(
-    victims: Sequence[RankState], others: Sequence[RankState], first: RankState | None, histories: Histories
-) -> Diagnosis:
-    """`first` is the error of the first victim that gave up, if one has."""
-    has_lost_a_peer = first is not None and not _is_timeout(first)
-    parting = wait_graph.WaitGraph(histories, ranks_of(victims), ranks_of([*victims, *others])).parting()
-    if parting and parting.kind == "absent":
-        absent = set(parting.culprits)
-        others = [state for state in others if state.rank in absent]
-    elif parting and not has_lost_a_peer:
-        return _from_parting(parting, victims)
-    cause, culprits = _waited_for(victims, others, has_lost_a_peer)
-    if culprits or (cause and not first):
-        at_fault = set(map(id, culprits))
-        innocent = _one_for_each_rank(state for state in victims if id(state) not in at_fault)
-        parting = parting if parting and parting.kind == "absent" else None
-        is_likely = any(state.is_doubtful for state in culprits)
-        return Diagnosis(
-            cause=cause, culprits=tuple(culprits), victims=innocent, parting=parting, is_likely=is_likely
-        )
-    if first:
-        return Diagnosis(cause=first.cause, failure=first, victims=tuple(victims))
-    is_joining = any(state.collective and state.collective.name in JOINING for state in victims)
+def own_failure(evidence: Evidence) -> Diagnosis | None:
+    """A rank has raised an error of its own, or has died. The earliest is first, and those like it follow."""
+    first = evidence.first
+    if first is None or is_victim(first):
+        return None
+    key = error_key(first)
+    alike = [state for state in evidence.failures if state is not first and error_key(state) == key]
+    alike.sort(key=lambda state: state.rank or 0)
+    cause, is_likely = _refined(first, evidence), False
+    if cause == gpu_memory.TOO_BIG and (memory := gpu_memory.read(first.error)):
+        cause, is_likely = memory.cause, memory.is_likely
     return Diagnosis(
-        cause="rendezvous-stalled" if is_joining else "collective-stalled", victims=tuple(victims)
+        cause=cause, failure=first, culprits=(first, *alike), victims=evidence.victims, is_likely=is_likely
     )
+
+
+def stale_store(evidence: Evidence) -> Diagnosis | None:
+    """After a restart, every rank waits to join: each dials the address that its predecessor left in the store."""
+    states = evidence.activities
+    if evidence.failures or not any(node.attempt for node in evidence.nodes):
+        return None
+    if len(states) < max(evidence.world_size, 1) or not all(map(_is_joining, states)):
+        return None
+    return _of_waiting(evidence, cause="restart-stale-store")
+
+
+def held_exception(evidence: Evidence) -> Diagnosis | None:
+    """The rank that the others wait for has stalled over an exception, which a pool or a thread keeps."""
+    hang = None if evidence.failures else absent_rank(evidence)
+    if hang is None:
+        return None
+    idle = {state.rank for state in hang.culprits if state.kind == "idle"}
+    holders = [node for node in evidence.nodes if any(state.rank in idle for state in node.held)]
+    held = [state for node in holders for state in node.held if state.rank in idle]
+    root = own_failure(Evidence.of_states(held))
+    if root is None:
+        return None
+    if any(node.is_held_by_pool for node in holders):
+        hang = replace(hang, cause="pool-swallows-exception")
+    return replace(root, hang=hang)
+
+
+def blocked_calls(evidence: Evidence) -> Diagnosis | None:
+    """The histories show ranks that wait for each other, for a device or a link, or for ranks that are not seen."""
+    parting = evidence.blockage
+    if parting is None or parting.kind == "absent" or _has_lost_a_peer(evidence):
+        return None
+    if parting.kind == "unseen" and silent_ranks(evidence):
+        return None
+    return replace(_from_parting(parting, evidence.victims), silent=evidence.silent)
+
+
+def absent_rank(evidence: Evidence) -> Diagnosis | None:
+    """Ranks wait for one that is in no collective: it has stalled, is slow, or has left."""
+    if not evidence.victims:
+        return None
+    suspects, parting = evidence.described, evidence.blockage
+    if parting and parting.kind == "absent":
+        suspects = [state for state in suspects if state.rank in parting.culprits]
+    else:
+        parting = None
+    causes = {"idle": "rank-stalled", "running": "slow-rank-timeout", "finished": "rank-left-early"}
+    for kind in ["finished"] if _has_lost_a_peer(evidence) else causes:
+        culprits = tuple(state for state in suspects if state.kind == kind)
+        if not culprits:
+            continue
+        cause = causes[kind]
+        if kind == "idle" and all(is_in_data_loader(state.frames) for state in culprits):
+            cause = "dataloader-stalled"
+        is_likely = any(state.is_doubtful for state in culprits)
+        return _of_waiting(evidence, cause=cause, culprits=culprits, parting=parting, is_likely=is_likely)
+    return None
+
+
+def stacks_differ(evidence: Evidence) -> Diagnosis | None:
+    """The ranks wait in collectives of different names. Lines are not compared: one wait can block on any."""
+    if _has_lost_a_peer(evidence):
+        return None
+    named = []
+    for state in evidence.victims:
+        if state.collective and state.collective.name and not is_numbered(state):
+            named.append((state, state.collective.name))
+    counts = Counter(name for _, name in named)
+    if len(counts) < 2:
+        return None
+    most = max(counts.values())
+    culprits = tuple(state for state, name in named if counts[name] < most)
+    if evidence.first and not culprits:
+        return None
+    return _of_waiting(evidence, cause="rank-conditional-collective", culprits=culprits)
+
+
+def silent_ranks(evidence: Evidence) -> Diagnosis | None:
+    """All ranks but a few have timed out in one collective of the default group. They likely waited for those."""
+    first, heard = evidence.first, ranks_of(evidence.victims)
+    if first is None or first.cause != "collective-timeout" or not heard:
+        return None
+    calls = {(call.sequence, call.group or "0") for state in evidence.victims if (call := state.collective)}
+    if len(calls) > 1 or any(group != "0" for _, group in calls):
+        return None
+    silent = set(evidence.silent)
+    most = min(max(len(heard) // 3, 1), _MAX_SILENT_CULPRITS)
+    if len(heard) < _ENOUGH_WITNESSES:
+        if not silent <= evidence.known_ranks | set(range(evidence.world_size)):
+            return None
+    elif min(evidence.known_ranks) <= _MAX_SILENT_CULPRITS:  # or else the lower ranks are another node's
+        silent.update(range(min(evidence.known_ranks)))
+    if not 0 < len(silent) <= most:
+        return None
+    ranks = tuple(sorted(silent))
+    diagnosis = victims_error(evidence)
+    return diagnosis and replace(
+        diagnosis, culprits=tuple(map(_only_rank, ranks)), silent=ranks, is_likely=True
+    )
+
+
+def victims_error(evidence: Evidence) -> Diagnosis | None:
+    """Ranks have timed out or lost a peer, and nothing shows who is at fault."""
+    first = evidence.first
+    if first is None:
+        return None
+    return Diagnosis(
+        cause=_refined(first, evidence), failure=first, victims=evidence.victims, silent=evidence.silent
+    )
+
+
+def all_wait(evidence: Evidence) -> Diagnosis | None:
+    """Ranks wait, and nothing shows for whom."""
+    if not evidence.victims:
+        return None
+    is_joining = any(map(_is_joining, evidence.victims))
+    return _of_waiting(evidence, cause="rendezvous-stalled" if is_joining else "collective-stalled")
+
+
+# From the evidence that explains most to that which explains least.
+RULES: tuple[Rule, ...] = (
+    lost_node,
+    calls_differ,
+    last_calls_differ,
+    reported_mismatch,
+    own_failure,
+    stale_store,
+    blocked_calls,
+    held_exception,
+    absent_rank,
+    stacks_differ,
+    silent_ranks,
+    victims_error,
+    all_wait,
+)
+
+
+def _of_waiting(evidence: Evidence, culprits: tuple[RankState, ...] = (), **fields: Any) -> Diagnosis:
+    """A diagnosis in which all that wait, but for the culprits, are victims."""
+    at_fault = set(map(id, culprits))
+    victims = _one_for_each_rank(state for state in evidence.victims if id(state) not in at_fault)
+    return Diagnosis(culprits=culprits, victims=victims, silent=evidence.silent, **fields)
+
+
+def _from_parting(parting: Parting, states: Sequence[RankState]) -> Diagnosis:
+    """Of a rank's states, the first is taken."""
+    by_rank = {state.rank: state for state in reversed(states) if state.rank is not None}
+    culprits = [by_rank.pop(rank, _only_rank(rank)) for rank in parting.culprits]
+    victims = [state for _, state in sorted(by_rank.items()) if state.kind == "waiting" or state.has_failed]
+    cause = _CAUSE_OF_PARTING[parting.kind]
+    if parting.kind == "missing" and parting.usual.entry and parting.usual.entry.call.is_backward:
+        cause = "uneven-inputs"
+    return Diagnosis(cause=cause, culprits=tuple(culprits), victims=tuple(victims), parting=parting)
+
+
+def _refined(failure: RankState, evidence: Evidence) -> str:
+    return matching.refined(failure.cause or "worker-exception", evidence.conditions)
+
+
+def _has_lost_a_peer(evidence: Evidence) -> bool:
+    return evidence.first is not None and not is_timeout(evidence.first)
+
+
+def _is_joining(state: RankState) -> bool:
+    return state.collective is not None and state.collective.name in JOINING
+
+
+def _only_rank(rank: int) -> RankState:
+    """The state of a rank of which nothing is known but that it exists."""
+    return RankState(process=f"rank {rank}", rank=rank)
 
 
 def _one_for_each_rank(states: Iterable[RankState]) -> tuple[RankState, ...]:
@@ -195,137 +327,3 @@ def _one_for_each_rank(states: Iterable[RankState]) -> tuple[RankState, ...]:
     for state in states:
         first.setdefault((state.process, state.file) if state.rank is None else state.rank, state)
     return tuple(first.values())
-
-
-def _from_parting(parting: Parting, states: Sequence[RankState]) -> Diagnosis:
-    """Of a rank's states, the first is taken."""
-    by_rank = {state.rank: state for state in reversed(states) if state.rank is not None}
-    culprits = [by_rank.pop(rank, RankState(process=f"rank {rank}", rank=rank)) for rank in parting.culprits]
-    victims = [state for _, state in sorted(by_rank.items()) if state.kind == "waiting" or state.has_failed]
-    cause = _CAUSE_OF_PARTING[parting.kind]
-    if parting.kind == "missing" and parting.usual.entry and parting.usual.entry.call.is_backward:
-        cause = "uneven-inputs"
-    return Diagnosis(cause=cause, culprits=tuple(culprits), victims=tuple(victims), parting=parting)
-
-
-def is_loading_data(state: RankState) -> bool:
-    return is_in_data_loader(state.frames)
-
-
-def is_in_data_loader(stack: Sequence[Frame]) -> bool:
-    return any(_DATA_LOADER.search(frame.file) for frame in stack)
-
-
-def strength(state: RankState) -> Strength:
-    entry = _entry(state)
-    by_role = _BY_ROLE[entry.role] if entry else Strength.DEFINITE
-    return max(by_role, Strength.DOUBTFUL) if state.is_doubtful else by_role
-
-
-def is_victim(state: RankState) -> bool:
-    entry = _entry(state)
-    return entry is not None and entry.is_reported_by_victims
-
-
-def failures_in_order(states: Iterable[RankState]) -> list[RankState]:
-    """A death that has no time comes first, since the other ranks can only have noticed it."""
-    failures = (state for state in states if state.has_failed and strength(state) != Strength.NOISE)
-    return sorted(failures, key=lambda state: state.at or 0)
-
-
-def error_key(state: RankState) -> Hashable:
-    """Equal for the same failure on different ranks."""
-    if state.cause not in _UNEXPLAINED:
-        return state.cause
-    return re.sub(r"\d+", "", " ".join(state.error[:400].split())[:80])
-
-
-def ranks_of(states: Iterable[RankState]) -> set[int]:
-    return {state.rank for state in states if state.rank is not None}
-
-
-def _entry(state: RankState) -> causes.Entry | None:
-    return causes.catalogue().get(state.cause) if state.cause else None
-
-
-def _is_timeout(state: RankState) -> bool:
-    return is_victim(state) and strength(state) < Strength.FOLLOWS
-
-
-def _most_telling(failures: Sequence[RankState]) -> RankState | None:
-    if not failures:
-        return None
-
-    def order(pair: tuple[RankState, Strength]) -> tuple[Strength, bool, bool]:
-        """A fault of the hardware shows first as all kinds of other errors."""
-        entry = _entry(pair[0])
-        return pair[1], entry is not None and entry.is_catch_all, not entry or entry.action != "replace-node"
-
-    first, _ = min(zip(failures, _strengths_in_context(failures), strict=True), key=order)
-    if is_victim(first) and not _is_timeout(first):
-        return _reported_dead(failures) or first
-    return first
-
-
-def _strengths_in_context(failures: Sequence[RankState]) -> Iterable[Strength]:
-    """What follows a stop, or comes from a rank that has timed out or lost its peer, is clean-up."""
-    stopped_logs: set[str | None] = set()
-    already_hit: set[tuple[str | None, int | None]] = set()
-    for state in failures:
-        own, process = strength(state), (state.file, state.rank)
-        is_bare = state.cause in _BARE_ENDINGS
-        # A scheduler follows its SIGTERM with SIGKILL. The kernel names its own kills.
-        is_forced_stop = state.cause == "worker-killed" and "oom" not in state.error.lower()
-        if ((is_bare or is_forced_stop) and state.file in stopped_logs) or (
-            is_bare and process in already_hit
-        ):
-            own = Strength.FOLLOWS
-        if own == Strength.LAST_RESORT:
-            stopped_logs.add(state.file)
-        has_rank = state.rank is not None
-        if (own == Strength.VAGUE and (has_rank or is_victim(state))) or (has_rank and is_victim(state)):
-            already_hit.add(process)
-        yield own
-
-
-def _reported_dead(failures: Sequence[RankState]) -> RankState | None:
-    """When ranks have lost a peer: the rank that the launcher saw end, and that lost none itself."""
-    victims = {state.rank for state in failures if is_victim(state)}
-    if None in victims:  # it could be any of them
-        return None
-    return next((state for state in failures if state.rank is not None and state.rank not in victims), None)
-
-
-def _waited_for(
-    victims: Sequence[RankState], others: Sequence[RankState], has_lost_a_peer: bool
-) -> tuple[str | None, list[RankState]]:
-    """Why the victims wait, and for whom."""
-    gone = [state for state in others if state.kind == "finished"]
-    if has_lost_a_peer:
-        return "rank-left-early" if gone else None, gone
-    if idle := [state for state in others if state.kind == "idle"]:
-        return "dataloader-stalled" if all(map(is_loading_data, idle)) else "rank-stalled", idle
-    if running := [state for state in others if state.kind == "running"]:
-        return "slow-rank-timeout", running
-    if gone:
-        return "rank-left-early", gone
-    # Ranks that wait for one collective can block on different lines, so only named calls are compared.
-    named = [
-        (state, state.collective.name)
-        for state in victims
-        if state.collective and state.collective.name and not _is_numbered(state)
-    ]
-    counts = Counter(name for _, name in named)
-    if len(counts) < 2:
-        return None, []
-    most = max(counts.values())
-    return "rank-conditional-collective", [state for state, name in named if counts[name] < most]
-
-
-def _silent(states: Sequence[RankState], heard: Sequence[RankState], world_size: int) -> tuple[int, ...]:
-    """The ranks that must exist, and of which nothing useful is known."""
-    heard_ranks = ranks_of(heard)
-    if not heard_ranks:
-        return ()
-    existing = {*range(world_size), *ranks_of(states), *range(min(heard_ranks), max(heard_ranks))}
-    return tuple(sorted(existing - heard_ranks))

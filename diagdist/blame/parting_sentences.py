@@ -6,14 +6,15 @@ from diagdist.blame.timelines import group_name, site_of
 from diagdist.report.wording import counted, name_ranks
 
 
-def describe(parting: Parting, histories: Histories) -> str:
-    text = _Words(parting, histories).sentence()
+def describe(parting: Parting, histories: Histories) -> list[str]:
+    """In short sentences."""
+    said = _Words(parting, histories).sentences()
     if parting.noticed_at and parting.usual.entry:
         later = counted(parting.noticed_at - parting.usual.entry.sequence, "call")
-        text += f". From there on the ranks were out of step, and {later} later they could not go on"
+        said.append(f"from there on the ranks were out of step, and {later} later they could not go on")
     if parting.is_likely:
-        text += f". The fault is likely with {name_ranks(parting.culprits)}"
-    return text
+        said.append(f"the fault is likely with {name_ranks(parting.culprits)}")
+    return said
 
 
 class _Words:
@@ -21,41 +22,46 @@ class _Words:
         self._parting, self._histories = parting, histories
         self._odd, self._usual = parting.odd, parting.usual
 
-    def sentence(self) -> str:
+    def sentences(self) -> list[str]:
         odd, usual = self._odd, self._usual
         these, those = name_ranks(odd.ranks), name_ranks(usual.ranks)
         match self._parting.kind:
             case "extra":
-                return f"only {these} called {self._call(odd)}, where {those} called {self._call(usual)}"
+                return [
+                    f"only {these} called {self._call(odd)}",
+                    f"there, {those} called {self._call(usual)}",
+                ]
             case "missing":
-                return f"{these} skipped {self._call(usual)}, which {those} called, and went on to {self._call(odd)}"
+                skipped = f"{these} skipped {self._call(usual)}, which {those} called"
+                return [skipped, f"{these} went on to {self._call(odd)}"]
             case "fewer-steps":
                 return self._uneven(fewer=odd, more=usual)
             case "more-steps":
                 return self._uneven(fewer=usual, more=odd)
             case "order":
-                return f"the order differs: {these} called {self._call(odd)} first, and {those} {self._call(usual)}"
+                return [
+                    f"{these} called {self._call(odd)} first",
+                    f"{those} called {self._call(usual)} first",
+                ]
             case "different" | "wrong-group":
-                return f"{these} called {self._call(odd)}, where {those} called {self._call(usual)}"
+                return [f"{these} called {self._call(odd)}", f"there, {those} called {self._call(usual)}"]
             case "shape" | "dtype":
-                return f"{these} passed {_tensor(odd)} and {those} {_tensor(usual)} to {self._call(odd)}"
+                return [f"{these} passed {_tensor(odd)} and {those} {_tensor(usual)} to {self._call(odd)}"]
             case "group-skipped":
-                return self._skipped_group()
+                return [self._skipped_group(), *(self._waits(side) for side in (odd, usual) if side.entry)]
             case "circle":
-                return f"the ranks wait for each other: {self._waits(odd)}, and {self._waits(usual)}"
+                return ["the ranks wait for each other", self._waits(odd), self._waits(usual)]
             case "unmatched":
                 return self._unmatched()
             case "absent":
-                return f"{self._waits(usual)}, which {these} never issued"
+                return [f"{self._waits(usual)}, which {these} never issued"]
             case "stuck-device":
-                return (
-                    f"the other members of the group got past a call that never ended on {these}. "
-                    f"On rank {odd.ranks[0]} it is {self._call(odd)}"
-                )
+                stuck = f"on {these}, {self._call(odd)} never ended"
+                return [stuck, "the other members of the group got past it"]
             case "stuck-link":
-                return f"{those} have all issued the same {self._call(usual)}, and it ends on none of them"
+                return [f"{those} have all issued the same {self._call(usual)}", "it ends on none of them"]
             case "unseen":
-                return f"{self._waits(usual)}, and nothing shows whether {these} issued it"
+                return [self._waits(usual), f"nothing shows whether {these} issued it"]
 
     def _call(self, side: Side) -> str:
         if side.entry is None:
@@ -80,7 +86,7 @@ class _Words:
     def _waits(self, side: Side) -> str:
         return f"{name_ranks(side.ranks)} {'waits' if len(side.ranks) == 1 else 'wait'} in {self._call(side)}"
 
-    def _uneven(self, fewer: Side, more: Side) -> str:
+    def _uneven(self, fewer: Side, more: Side) -> list[str]:
         assert more.entry
         steps = self._count(fewer, more.entry.call, more.entry.sequence)
         if steps is None:
@@ -89,10 +95,10 @@ class _Words:
             ran = f"ran {steps} backward {'pass' if steps == 1 else 'passes'}"
         else:
             ran = f"ran {counted(steps, 'step')}"
-        return (
-            f"{name_ranks(fewer.ranks)} {ran} and went on to {self._call(fewer)}, "
-            f"while {name_ranks(more.ranks)} began one more, with {self._call(more)}"
-        )
+        return [
+            f"{name_ranks(fewer.ranks)} {ran} and went on to {self._call(fewer)}",
+            f"{name_ranks(more.ranks)} began one more, with {self._call(more)}",
+        ]
 
     def _count(self, side: Side, call: Call, before: int) -> int | None:
         """How many steps made this call, if each made it once and the history has them all."""
@@ -106,26 +112,19 @@ class _Words:
         return len(earlier) if history.is_whole and is_once_a_step else None
 
     def _skipped_group(self) -> str:
-        culprits, sides = self._parting.culprits, (self._odd, self._usual)
-        states = ", and ".join(self._waits(side) for side in sides if side.entry)
-        if not culprits or len(self._histories[culprits[0]].groups) > self._most_groups():
-            return f"the ranks did not make the same calls of new_group(): {states}"
-        return f"{name_ranks(culprits)} skipped a new_group() that the others called: {states}"
+        culprits = self._parting.culprits
+        usual_count = max((len(self._histories[rank].groups) for rank in self._usual.ranks), default=0)
+        if not culprits or len(self._histories[culprits[0]].groups) > usual_count:
+            return "the ranks did not make the same calls of new_group()"
+        return f"{name_ranks(culprits)} skipped a new_group() that the others called"
 
-    def _most_groups(self) -> int:
-        return (
-            max(len(self._histories[rank].groups) for rank in self._usual.ranks) if self._usual.ranks else 0
-        )
-
-    def _unmatched(self) -> str:
+    def _unmatched(self) -> list[str]:
         odd, usual = self._odd, self._usual
         if odd.entry and odd.entry.call.is_p2p:
-            return f"each waits for another: {self._waits(usual)}, and {self._waits(Side(odd.ranks[:1], odd.entry))}"
+            return ["each waits for another", self._waits(usual), self._waits(Side(odd.ranks[:1], odd.entry))]
         other_half = "send" if usual.entry and usual.entry.call.name == "recv" else "recv"
-        return (
-            f"{self._waits(usual)}, but {name_ranks(odd.ranks)} never made that {other_half}, "
-            f"and went on to {self._call(odd)}"
-        )
+        never = f"{name_ranks(odd.ranks)} never made that {other_half}, and went on to {self._call(odd)}"
+        return [self._waits(usual), never]
 
 
 def _tensor(side: Side) -> str:

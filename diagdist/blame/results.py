@@ -7,20 +7,23 @@ from dataclasses import replace
 import diagdist
 from diagdist import causes
 from diagdist.blame import parting_sentences, sentences, timelines
-from diagdist.blame.decide import (
-    Diagnosis,
-    Strength,
-    error_key,
-    failures_in_order,
-    is_victim,
-    ranks_of,
-    strength,
+from diagdist.blame.decide import Diagnosis, decide
+from diagdist.blame.evidence import Evidence
+from diagdist.blame.failures import Strength, error_key, is_victim, ranks_of, strength
+from diagdist.causes import gpu_memory
+from diagdist.report import stacks
+from diagdist.report.model import (
+    SCHEMA,
+    Environment,
+    Fix,
+    Frame,
+    RankState,
+    Report,
+    Result,
+    Status,
+    rank_ranges,
 )
-from diagdist.blame.history import Histories
-from diagdist.causes import gpu_memory, matching
-from diagdist.causes.matching import Conditions
-from diagdist.report.model import SCHEMA, Environment, Fix, RankState, Report, Result, Status, rank_ranges
-from diagdist.report.wording import list_ranges, name_processes, name_ranks
+from diagdist.report.wording import abbreviate, list_ranges, name_processes, name_ranks
 
 MAX_FOLLOWERS = 12
 MAX_ALIKE = 4  # more processes than this in one state share an item of evidence
@@ -40,85 +43,159 @@ _TRANSPORT_FIXES = (
 )
 
 
-def for_job(
-    diagnosis: Diagnosis,
-    states: Sequence[RankState],
-    family: str,
-    conditions: Conditions = (),
-    histories: Histories | None = None,
-) -> list[Result]:
-    """The root cause, what else it could be, and what followed. `conditions` are those that the output met."""
+def of_job(evidence: Evidence, family: str) -> list[Result]:
+    """The root cause, what else it could be, and what followed. Empty if nothing is wrong."""
+    diagnosis = decide(evidence)
     groups: dict[Hashable, list[RankState]] = {}
-    for state in failures_in_order(states):
-        groups.setdefault(error_key(state), []).append(state)
-    if failure := diagnosis.failure:
-        alike = groups.pop(error_key(failure), [])
-        root = _for_failure(diagnosis, failure, alike, family, conditions)
-        results = [root, *_alternatives(root, failure, conditions)]
-    elif diagnosis.cause:
-        alike, results = [], [for_hang(diagnosis, family, histories=histories)]
-    else:
+    for state in evidence.all_failures:
+        if not evidence.is_stopped_hang or state.cause == "job-stopped":
+            groups.setdefault(error_key(state), []).append(state)
+    alike: Sequence[RankState] = []
+    if diagnosis.cause is None:
         return []
+    if diagnosis.cause == "node-lost":
+        return [_of_lost_nodes(diagnosis, evidence)]
+    if failure := diagnosis.failure:
+        alike = groups.pop(error_key(failure), []) or diagnosis.culprits
+        root = _of_failure(diagnosis, failure, alike, family)
+        found = [root, *_alternatives(root, failure, evidence)]
+    else:
+        found = [of_hang(diagnosis, evidence, family)]
+    if diagnosis.hang:
+        hang = of_hang(diagnosis.hang, evidence, family)
+        has_own_fix = diagnosis.hang.cause == "pool-swallows-exception"
+        found.append(hang if has_own_fix else replace(hang, due_to=found[0].id))
     root_logs = {state.file for state in alike}
     for number, group in enumerate(itertools.islice(groups.values(), MAX_FOLLOWERS), 1):
         first = group[0]
-        follower = replace(for_state(first, family, "fail"), details=_seen_on(group))
-        if any(follower.id == result.id for result in results):
+        follower = replace(of_state(first, family, "fail"), details=_seen_on(group))
+        if any(follower.id == result.id for result in found):
             follower = replace(follower, id=f"{follower.id}-{number}")
         # Between two logs there is no order, so a definite error in another one stands by itself.
         is_apart = alike and first.file and first.file not in root_logs
         if not (is_apart and first.stack and strength(first) == Strength.DEFINITE):
-            follower = replace(follower, due_to=results[0].id)
-        results.append(follower)
-    return results
+            follower = replace(follower, due_to=found[0].id)
+        found.append(follower)
+    return found
 
 
-def for_hang(
-    diagnosis: Diagnosis, family: str, seconds: float = 0, histories: Histories | None = None
-) -> Result:
-    """The result for ranks that wait. `seconds` is how long they are known to have waited."""
+def of_hang(diagnosis: Diagnosis, evidence: Evidence, family: str) -> Result:
+    """The result for ranks that wait, or have waited until they gave up."""
+    states = [*diagnosis.culprits, *diagnosis.victims]
+    loaders = _loaders(diagnosis, evidence)
+    seconds = 0 if evidence.failures else evidence.waited
+    summary, said = _describe_hang(diagnosis, evidence, seconds)
     result = Result(
         id=f"{family}.hang",
         status="fail",
-        summary=describe_hang(diagnosis, seconds, histories),
-        evidence=as_evidence([*diagnosis.culprits, *diagnosis.victims]),
+        summary=summary,
+        sentences=tuple(said),
+        site=_site_of_hang(diagnosis, loaders),
+        evidence=(*as_evidence(loaders), *as_evidence(states)),
         hung_after=round(seconds, 1) or None,
+        at=min((node.waits_since for node in evidence.nodes if node.waits_since), default=None),
         silent=rank_ranges(diagnosis.silent),
         is_likely=diagnosis.is_likely,
     )
-    if logged := next((state for state in (*diagnosis.culprits, *diagnosis.victims) if state.line), None):
+    if loaders:
+        result = with_sentence(result, sentences.story(loaders[:1]))
+    if diagnosis.silent and not (diagnosis.parting and diagnosis.parting.kind == "unseen"):
+        result = with_sentence(result, f"Nothing is known here of {name_ranks(diagnosis.silent)}")
+    if logged := next((state for state in states if state.line), None):
         result = replace(result, file=logged.file, line=logged.line)
-    return with_cause(with_timelines(with_culprits(result, diagnosis), diagnosis, histories), diagnosis.cause)
+    if diagnosis.parting:
+        found, first_difference = timelines.timelines(diagnosis.parting, evidence.histories)
+        result = replace(result, timelines=found, first_difference=first_difference if found else None)
+    return with_cause(with_culprits(result, diagnosis), diagnosis.cause)
 
 
-def describe_hang(diagnosis: Diagnosis, seconds: float = 0, histories: Histories | None = None) -> str:
-    if diagnosis.comparison:
-        return sentences.describe_comparison(diagnosis.comparison)
-    parting = diagnosis.parting
+def _describe_hang(diagnosis: Diagnosis, evidence: Evidence, seconds: float) -> tuple[str, list[str]]:
+    """The summary, and the sentences that a finding shows. Those leave the culprit's line to its own field."""
+    parting, culprits = diagnosis.parting, diagnosis.culprits
     # A rank that never came is best described by its stack.
-    is_seen = (
-        parting
-        and parting.kind == "absent"
-        and all(state.frames or state.kind == "finished" for state in diagnosis.culprits)
+    is_seen = all(state.frames or state.kind == "finished" for state in culprits)
+    if diagnosis.comparison:
+        said = sentences.describe_comparison(diagnosis.comparison)
+        return "; ".join(said), said
+    if parting and not (parting.kind == "absent" and is_seen):
+        said = parting_sentences.describe(parting, evidence.histories)
+        return "; ".join(said), said
+    summary = sentences.story([*culprits, *diagnosis.victims])
+    has_own_field = len(culprits) == 1 and culprits[0].frames and not culprits[0].collective
+    said = sentences.clauses(diagnosis.victims if has_own_field else [*culprits, *diagnosis.victims])
+    return f"for {seconds:.0f} s, {summary}" if seconds else summary, said
+
+
+def _site_of_hang(diagnosis: Diagnosis, loaders: Sequence[RankState]) -> Frame | None:
+    parting = diagnosis.parting
+    if parting and parting.kind != "absent":
+        return timelines.guilty_site(parting)
+    for state in (*loaders, *diagnosis.culprits[:1]):
+        if state.frames:
+            return stacks.shown_frame(state.frames)
+    return None
+
+
+def _loaders(diagnosis: Diagnosis, evidence: Evidence) -> list[RankState]:
+    """A rank that waits for its data loader only stands in a queue. The loader's workers show why."""
+    if diagnosis.cause != "dataloader-stalled":
+        return []
+    rank = diagnosis.culprits[0].rank
+    return [
+        replace(state, rank=None) for node in evidence.nodes for state in node.loaders if state.rank == rank
+    ]
+
+
+def _of_lost_nodes(diagnosis: Diagnosis, evidence: Evidence) -> Result:
+    hosts = abbreviate(list(dict.fromkeys(node.host for node in evidence.lost)))
+    how = "no longer answers" if evidence.has_store else "held the job's store, which no longer answers"
+    result = Result(
+        id="job.node-lost",
+        status="fail",
+        summary=f"{hosts}, with {name_ranks(diagnosis.ranks_at_fault)}, {how}",
+        is_likely=diagnosis.is_likely,
+        evidence=as_evidence(diagnosis.victims),
     )
-    if parting and histories and not is_seen:
-        summary = parting_sentences.describe(parting, histories)
-    else:
-        summary = sentences.story([*diagnosis.culprits, *diagnosis.victims])
-        summary = f"for {seconds:.0f} s, {summary}" if seconds else summary
-    if diagnosis.silent and not (parting and parting.kind == "unseen"):
-        summary += f". Nothing is known here of {name_ranks(diagnosis.silent)}"
-    return summary
+    return with_cause(with_culprits(result, diagnosis), diagnosis.cause)
 
 
-def with_timelines(result: Result, diagnosis: Diagnosis, histories: Histories | None) -> Result:
-    if not (diagnosis.parting and histories):
-        return result
-    found, first_difference = timelines.timelines(diagnosis.parting, histories)
-    return replace(result, timelines=found, first_difference=first_difference if found else None)
+def of_straggler(
+    ranks: Sequence[int], share: float, waits: int, places: Sequence[tuple[Frame, float]]
+) -> Result:
+    """The slowest rank comes first, and `places` are where it was meanwhile, with each one's share."""
+    summary = f"the other ranks waited for {name_ranks(ranks)} during {share:.0%} of the job, at {waits} or more steps"
+    result = Result(id="job.straggler", status="warn", summary=summary, rank=ranks[0], culprits=tuple(ranks))
+    if places:
+        shares = ", ".join(f"{part:.0%} in {sentences.describe_site(frame)}" for frame, part in places)
+        result = with_sentence(
+            replace(result, site=places[0][0]), f"Rank {ranks[0]} spent that time {shares}"
+        )
+    return with_cause(result, "straggler")
 
 
-def for_state(state: RankState, family: str, status: Status) -> Result:
+def of_earlier_attempt(failures: Sequence[RankState], attempt: int, attempts: int) -> list[Result]:
+    """Why the job was restarted. That did not end it, so it is a warning."""
+    failure = decide(Evidence.of_states(failures)).failure
+    if failure is None:
+        return []
+    result = of_state(failure, "job", "warn")
+    summary = f"this ended attempt {attempt} of {attempts}: {result.summary}"
+    return [replace(result, id=f"job.attempt-{attempt}", summary=summary)]
+
+
+def from_another_node(result: Result) -> Result:
+    """Only its words are taken. The fixes come from this node's catalogue."""
+    cause = result.cause if result.is_problem and result.cause in causes.catalogue() else None
+    return with_cause(replace(result, reproducer=None, context=None), cause)
+
+
+def with_sentence(result: Result, sentence: str) -> Result:
+    said = result.sentences or (result.summary,)
+    joint = ". " if sentence[0].isupper() else "; "
+    return replace(result, summary=f"{result.summary}{joint}{sentence}", sentences=(*said, sentence))
+
+
+def of_state(state: RankState, family: str, status: Status) -> Result:
     """The result for one error or death, by itself."""
     cause = state.cause or "worker-exception"
     result = Result(
@@ -129,6 +206,8 @@ def for_state(state: RankState, family: str, status: Status) -> Result:
         host=state.host,
         file=state.file,
         line=state.line,
+        site=stacks.own_frame(state.frames),
+        at=state.at,
         evidence=(state,) if state.stack else (),
     )
     return with_cause(result, cause)
@@ -193,16 +272,14 @@ def _completed(result: Result) -> Result:
     return replace(result, culprits=culprits, action=entry.action if entry else None)
 
 
-def _for_failure(
-    diagnosis: Diagnosis, failure: RankState, alike: Sequence[RankState], family: str, conditions: Conditions
-) -> Result:
-    cause = matching.refined(failure.cause or "worker-exception", conditions)
-    memory = gpu_memory.read(failure.error) if cause == gpu_memory.TOO_BIG else None
-    result = for_state(replace(failure, cause=memory.cause if memory else cause), family, "fail")
+def _of_failure(diagnosis: Diagnosis, failure: RankState, alike: Sequence[RankState], family: str) -> Result:
+    result = of_state(replace(failure, cause=diagnosis.cause), family, "fail")
     if diagnosis.culprits and not is_victim(failure):
-        details = _seen_on(alike) | ({"GPU memory": memory.summary} if memory else {})
-        is_likely = memory is not None and memory.is_likely
-        return replace(with_culprits(result, diagnosis), details=details, is_likely=is_likely)
+        details = _seen_on(alike)
+        if failure.cause == gpu_memory.TOO_BIG and (memory := gpu_memory.read(failure.error)):
+            details["GPU memory"] = memory.summary
+        return replace(with_culprits(result, diagnosis), details=details, is_likely=diagnosis.is_likely)
+    result = replace(result, site=None)  # a victim's line is not at fault
     result = replace(result, fixes=(*_fixes_for_the_call(diagnosis), *result.fixes))
     reported_by, silent = rank_ranges(ranks_of(alike)), rank_ranges(diagnosis.silent)
     if not reported_by:
@@ -224,9 +301,12 @@ def _fixes_for_the_call(diagnosis: Diagnosis) -> tuple[Fix, ...]:
     return (_BARRIER_FIX,) if elements == 1 else ()
 
 
-def _alternatives(root: Result, failure: RankState, conditions: Conditions) -> Iterator[Result]:
+def _alternatives(root: Result, failure: RankState, evidence: Evidence) -> Iterator[Result]:
     for alternative in causes.catalogue()[root.cause].maybe if root.cause else ():
-        if all(pattern in conditions for pattern in alternative.when) and alternative.says in failure.error:
+        if (
+            evidence.conditions >= {each.pattern for each in alternative.when}
+            and alternative.says in failure.error
+        ):
             entry = causes.catalogue()[alternative.cause]
             how_to_tell = entry.check or entry.candidates[0].fix.text
             yield Result(

@@ -64,6 +64,10 @@ def with_stage(state: RankState) -> RankState:
 
 
 def story(states: Sequence[RankState]) -> str:
+    return "; ".join(clauses(states))
+
+
+def clauses(states: Sequence[RankState]) -> list[str]:
     """Who waits where, and then what the others do."""
     groups: dict[tuple[str, str, str], list[RankState]] = {}
     for state in sorted(states, key=lambda state: (not state.collective, state.rank is None, state.rank)):
@@ -74,10 +78,10 @@ def story(states: Sequence[RankState]) -> str:
     ]
     if len(parts) > _GROUPS_IN_A_STORY:  # the last ones are those that do not wait
         parts[_GROUPS_IN_A_STORY // 2 : -_GROUPS_IN_A_STORY // 2] = ["..."]
-    return "; ".join(parts)
+    return parts
 
 
-def describe_comparison(comparison: Comparison) -> str:
+def describe_comparison(comparison: Comparison) -> list[str]:
     """The sides of a difference in sequence number, operation, size or dtype."""
     sides: dict[str, list[RankState]] = {}
     late = comparison.culprits if comparison.kind == "late" else ()
@@ -86,12 +90,13 @@ def describe_comparison(comparison: Comparison) -> str:
     parts = [f"{name_processes(members)} {words}" for words, members in sides.items()]
     if len(parts) > _GROUPS_IN_A_STORY:
         parts[_GROUPS_IN_A_STORY - 1 : -1] = ["..."]
-    text = "; ".join(parts)
     call = comparison.compared[0].collective
     if comparison.kind in ("late", "behind") or not call:
-        return text
+        return parts
     place = f"collective {call.sequence}" if call.sequence else "one collective"
-    return f"at {place}, {text}" if comparison.kind == "operation" else f"at {place} ({call.name}), {text}"
+    if comparison.kind != "operation":
+        place += f" ({call.name})"
+    return [f"at {place}, {parts[0]}", *parts[1:]]
 
 
 def _side(state: RankState, comparison: Comparison) -> str:

@@ -37,6 +37,19 @@ def site_of(call: Call, other: Call | None = None) -> Frame | None:
     return own[0] if own else stacks.own_frame(call.stack)
 
 
+def guilty_site(parting: Parting) -> Frame | None:
+    """The line of the call that the culprits should not have made, or of the one that they left out."""
+    if not parting.culprits:
+        return None
+    own, other = parting.odd.entry, parting.usual.entry
+    if parting.kind in ("missing", "fewer-steps", "group-skipped", "unmatched"):
+        own, other = other, own
+    site = site_of(own.call, other.call if other else None) if own else None
+    if site is None and parting.odd.entry:  # a backward pass's calls have no stack
+        return site_of(parting.odd.entry.call)
+    return site
+
+
 def group_name(call: Call, history: History) -> str:
     """Empty for the default group."""
     group = history.groups.get(call.channel.group)

@@ -57,6 +57,10 @@ def waiting_in(stack: Stack) -> Wait | None:
     return Wait(Collective(site=site), "computing") if _COMPUTING_LINE.search(site.code) else None
 
 
+def is_in_data_loader(stack: Stack) -> bool:
+    return any("torch/utils/data/" in _path(frame) for frame in stack)
+
+
 def live_state(process: RankState, stack: Stack, wait: Wait | None, is_computing: bool = False) -> RankState:
     """The state of a live process on this machine. `process` says which it is."""
     frames = stacks.without_harness(stack) or stack

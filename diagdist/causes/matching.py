@@ -23,8 +23,6 @@ WARNING = re.compile(
 )
 _TRACEBACK_LINE = re.compile(r'\s*File ".*", line \d|Traceback \(most')
 
-Conditions = Collection[re.Pattern[str]]
-
 
 class Match(NamedTuple):
     entry: Entry
@@ -54,7 +52,7 @@ class Matcher:
         """The most specific entry that this line shows. A warning shows only those that say it can."""
         return self._match(line, self._needles.numbers_in(line))
 
-    def in_line_with_conditions(self, line: str) -> tuple[Match | None, set[re.Pattern[str]]]:
+    def in_line_with_conditions(self, line: str) -> tuple[Match | None, set[str]]:
         rows = self._needles.numbers_in(line)
         return (self._match(line, rows), self._conditions_at(line, rows)) if rows else (None, set())
 
@@ -80,18 +78,14 @@ class Matcher:
         ]
         return min(entries, key=lambda entry: (entry.role != "cause", self._order[entry.id]), default=None)
 
-    def conditions_in(self, text: str) -> set[re.Pattern[str]]:
+    def conditions_in(self, text: str) -> set[str]:
         """The `when` patterns that this text has."""
         return self._conditions_at(text, self._needles.numbers_in(text))
 
-    def conditions_named(self, texts: Collection[str]) -> set[re.Pattern[str]]:
-        """Our own patterns that have these texts. A pattern from elsewhere is never compiled."""
-        return {pattern for _, pattern in self._conditions if pattern.pattern in texts}
-
-    def _conditions_at(self, text: str, rows: Sequence[int]) -> set[re.Pattern[str]]:
+    def _conditions_at(self, text: str, rows: Sequence[int]) -> set[str]:
         first = len(self._signatures)
         patterns = (self._conditions[row - first][1] for row in rows if row >= first)
-        return {pattern for pattern in patterns if pattern.search(text)}
+        return {pattern.pattern for pattern in patterns if pattern.search(text)}
 
 
 @functools.cache
@@ -122,10 +116,10 @@ def definite_cause(text: str) -> str | None:
     return entry.id if entry and is_definite(entry.id) else None
 
 
-def refined(cause: str, conditions: Conditions) -> str:
+def refined(cause: str, conditions: Collection[str]) -> str:
     """The more specific cause that the rest of the evidence points to, if there is one."""
     for entry in catalogue().values():
-        if entry.refines == cause and all(pattern in conditions for pattern in entry.when):
+        if entry.refines == cause and all(pattern.pattern in conditions for pattern in entry.when):
             return entry.id
     return cause
 

@@ -4,7 +4,9 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from diagdist.blame.decide import decide, is_victim
+from diagdist.blame.decide import decide
+from diagdist.blame.evidence import Evidence
+from diagdist.blame.failures import is_victim
 from diagdist.blame.results import with_culprits
 from diagdist.cluster import transport
 from diagdist.cluster.judge_nodes import describe_differences, names
@@ -193,7 +195,7 @@ def first_failure(nodes: Sequence[Node], launched: Sequence[Launched], check_id:
     if not failures:
         return None
     states = [_as_seen_from_hub(node, failure) for node, failure in failures]
-    diagnosis = decide([state for own in states for state in own])
+    diagnosis = decide(Evidence.of_states([state for own in states for state in own]))
 
     def order(number: int) -> tuple[bool, bool, bool]:
         is_at_fault = any(state is culprit for state in states[number] for culprit in diagnosis.culprits[:1])

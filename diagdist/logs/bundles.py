@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from diagdist.blame import nodes
+from diagdist.blame import verdicts
+from diagdist.blame.evidence import Evidence
 from diagdist.errors import UsageError
 from diagdist.recorder import packing
 from diagdist.report import bundle, loading
@@ -41,25 +42,18 @@ def judge(reports: dict[Path, Report]) -> list[Result]:
     views = {
         report.node.ranks: _own_host(report.node, file) for file, report in reports.items() if report.node
     }
-    ordered = [nodes.with_known_causes(views[ranks]) for ranks in sorted(views)]
+    ordered = tuple(views[ranks] for ranks in sorted(views))
     heard = [rank for view in ordered for rank in view.ranks]
     if len(set(heard)) < len(heard) or len({view.world_size for view in ordered}) > 1:
         raise UsageError(
             "these bundles are from different jobs: their ranks or world sizes do not fit together"
         )
     missing = sorted(set(range(min(ordered[0].world_size, 10**6))) - set(heard))
-    found = nodes.for_failure(ordered, packing.unpack(view.histories for view in ordered), long_wait=1)
-    # The nodes' own verdict knew of those that have left no bundle. It also came before they ended a hung
-    # job, after which a view may only show a rank that has lost its peer.
+    evidence = Evidence(nodes=ordered, histories=packing.unpack(view.histories for view in ordered))
     shared = next((each for each in reports.values() if each.node and each.node.has_shared_verdict), None)
     agreed = [result for result in shared.results if result.is_problem] if shared else []
-    has_lost_the_culprit = agreed and agreed[0].status == "fail" and not (found and found[0].culprits)
-    if agreed and (missing or has_lost_the_culprit):
-        found = agreed
-    found = (
-        found
-        or [result for report in reports.values() for result in report.results if result.status == "fail"][:1]
-    )
+    failed = [result for report in reports.values() for result in report.results if result.status == "fail"]
+    found = verdicts.of_bundles(evidence, agreed, has_all_nodes=not missing) or failed[:1]
     summary = f"read the bundles of {counted(len(ordered), 'node')}"
     if missing:
         summary += f". There is none from {name_ranks(missing)}"

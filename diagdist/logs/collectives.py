@@ -7,10 +7,14 @@ from dataclasses import replace
 from diagdist.logs import origin
 from diagdist.report.model import Collective, RankState
 
-STRUCTURE = ("by watchdog at work", "Last enqueued NCCL work", " collective #", "are the lagging ranks")
+STRUCTURE = (
+    *("by watchdog at work", "Last enqueued NCCL work", " collective #", "are the lagging ranks"),
+    *(" nranks ", "initialization options: size"),
+)
 
 _N = r"[0-9]{1,15}"
 _ANY = re.compile("WorkNCCL|by watchdog at|Last enqueued| collective #|lagging|monitoredB|FingerPrint")
+_GROUP_SIZE = re.compile(r"(?:NCCL INFO .* nranks|initialization options: size:) ([0-9]{1,6})\b")
 _RANK = re.compile(r"\[(?:PG (?:ID \d+ PG )?(?:GUID )?(\w{1,64})[^\]]{0,80}? )?Rank ([0-9]{1,6})\]")
 _TIMEOUT = re.compile(
     rf"timeout: WorkNCCL\(SeqNum=({_N}), OpType=(\w+)(?:, NumelIn=({_N}),)?(?:.*?Timeout\(ms\)=({_N}))?"
@@ -34,8 +38,11 @@ class Collectives:
         self.timed_out: dict[int, Collective] = {}  # the first call at which each rank gave up
         self.seen: dict[int, RankState] = {}  # what the lines say of other ranks
         self.busy: RankState | None = None  # a progress bar that ran all through a wait
+        self.largest_group = 0  # so many ranks exist at least
 
     def take(self, line: str, number: int, previous: str) -> None:
+        if ("nranks" in line or "options: size" in line) and (size := _GROUP_SIZE.search(line)):
+            self.largest_group = max(self.largest_group, int(size[1]))
         if not _ANY.search(line):
             return
         if found := _TIMEOUT.search(line):

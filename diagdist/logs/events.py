@@ -31,6 +31,7 @@ class Event:
     rank_is: RankIs = "global"
     local_rank: int | None = None  # if that is all that the log tells
     began_with: str = ""  # the first exception of its chain
+    attempt: int = 0  # 1 if the launcher has restarted the job before it
     count: int = 1
     last_line: int = 0
     clock: tuple[float, ...] = ()  # the times of its first few lines, in seconds

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from diagdist.blame import results
-from diagdist.blame.decide import Strength, decide, strength
+from diagdist.blame.evidence import Evidence
+from diagdist.blame.failures import Strength, strength
 from diagdist.errors import UsageError
 from diagdist.logs import bundles, states, with_dumps
 from diagdist.logs.events import Event
@@ -16,7 +17,7 @@ from diagdist.logs.reader import Reader
 from diagdist.logs.sources import Sources
 from diagdist.recorder import dumps
 from diagdist.recorder.dumps import Dumps
-from diagdist.report.model import UNKNOWN, Environment, RankState, Report, Result
+from diagdist.report.model import UNKNOWN, Environment, NodeView, RankState, Report, Result
 from diagdist.report.sanitize import one_line
 from diagdist.report.wording import abbreviate, counted
 
@@ -58,26 +59,31 @@ def _of_bundles(saved: dict[Path, Report], paths: Sequence[str], began: float) -
 def judge(readers: Sequence[Reader], recorded: Dumps | None = None) -> list[Result]:
     """The results for logs that have been read to their end, and for the dumps that came with them."""
     events, recorded = states.counting_events(readers), recorded or Dumps()
-    conditions = {pattern for reader in readers for pattern in reader.conditions}
     seen = states.states_of(events, readers)
     recorded = with_dumps.of_same_job(recorded, events)
     seen = with_dumps.joined(seen, recorded)
-    diagnosis = decide(seen, recorded.world_size, recorded.histories)
-    found = results.for_job(diagnosis, seen, "log", conditions, recorded.histories)
+    node = NodeView(
+        host="",
+        states=tuple(seen),
+        world_size=max([recorded.world_size, *(reader.collectives.largest_group for reader in readers)]),
+        conditions=tuple({pattern for reader in readers for pattern in reader.conditions}),
+        has_watchdog=bool(recorded.histories),
+    )
+    found = results.of_job(Evidence(nodes=(node,), histories=recorded.histories), "log")
     if found and not recorded.histories:
         found[0] = with_dumps.with_pointer(found[0], readers, events)
     if found:
         found[0] = _with_notes(found[0], readers, events)
     found += (slow := list(_slow_lookups(events)))
     if not found and (waiting := _missing_members(readers)):
-        found = results.for_job(decide([waiting]), [waiting], "log", conditions)
+        found = results.of_job(Evidence(nodes=(replace(node, states=(waiting,)),)), "log")
     if not found:
         found += itertools.islice(_about_endings(readers), 1)
     harmless = {state.cause: state for state in reversed(seen) if strength(state) == Strength.NOISE}
     if slow:
         del harmless["noise-reverse-lookup"]
     for state in sorted(harmless.values(), key=lambda state: state.line or 0):
-        found.append(results.for_state(state, "log", "pass"))
+        found.append(results.of_state(state, "log", "pass"))
     found += with_dumps.statements(recorded)
     if readers:
         lines = sum(reader.lines for reader in readers)
@@ -124,7 +130,7 @@ def _about_endings(readers: Sequence[Reader]) -> Iterator[Result]:
             last = Event(
                 "nccl-start-unfinished", ending.in_nccl_start, file=reader.name, line=ending.last_line
             )
-            yield results.for_state(states.state_of(last), "log", "warn")
+            yield results.of_state(states.state_of(last), "log", "warn")
 
 
 def _slow_lookups(events: Sequence[Event]) -> Iterator[Result]:
@@ -132,7 +138,7 @@ def _slow_lookups(events: Sequence[Event]) -> Iterator[Result]:
     for event in events:
         gaps = [later - earlier for earlier, later in itertools.pairwise(event.clock)]
         if event.cause == "noise-reverse-lookup" and sum(map(_is_resolver_timeout, gaps)) >= 2:
-            yield results.for_state(states.state_of(replace(event, cause="reverse-dns-slow")), "log", "warn")
+            yield results.of_state(states.state_of(replace(event, cause="reverse-dns-slow")), "log", "warn")
             return
 
 

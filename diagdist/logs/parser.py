@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from diagdist import causes
 from diagdist.causes import matching
 from diagdist.causes.matching import WARNING
-from diagdist.logs import boxes, collectives, fatality, nccl_notes, origin, own_reports, released_reports
+from diagdist.logs import boxes, collectives, fatality, nccl_notes, origin, own_reports
 from diagdist.logs.events import Event, Events
 from diagdist.logs.fatality import MAX_FRAMES, Trace
 from diagdist.report.stacks import FRAME
@@ -30,7 +30,6 @@ STRUCTURE = (
     *nccl_notes.STRUCTURE,
     *origin.STRUCTURE,
     *own_reports.STRUCTURE,
-    *released_reports.STRUCTURE,
 )
 _ANY_EXCEPTION = re.compile(r"(?:\w+\.){0,9}[A-Z][a-z]\w{0,60}(: |$)|(?:\w+\.){1,9}\w{1,60}: ")
 _USAGE_ERROR = re.compile(r"\w+\.py: error: ")
@@ -40,13 +39,12 @@ _CLOCK = re.compile(r"\b([0-9]{2}):([0-9]{2}):([0-9]{2}(?:\.[0-9]{1,6})?)")
 class Parser:
     def __init__(self, name: str) -> None:
         self.name, self.events = name, Events()
-        self.conditions: set[re.Pattern[str]] = set()  # of the catalogue's `when` patterns
+        self.conditions: set[str] = set()  # of the catalogue's `when` patterns
         self.launcher = origin.LauncherNotes(name)
         self.collectives = collectives.Collectives(name)
         self.nccl = nccl_notes.NcclNotes()
-        self._unboxer = boxes.Unboxer(self._take_unmarked)
+        self._unboxer = boxes.Unboxer(self._take_line)
         self._own_reports = own_reports.OwnReports(name, self.events, self._unboxer.take)
-        self._released_reports = released_reports.ReleasedReports(name, self.events)
         self._traces: dict[Hashable, Trace] = {}  # by writer
         self._chained: dict[Hashable, Trace] = {}
         self._previous = ""
@@ -72,9 +70,7 @@ class Parser:
                 )
                 self.events.add(cut_off)
 
-    def _take_unmarked(self, line: str, number: int) -> None:
-        if self._released_reports.take(line, number):
-            return
+    def _take_line(self, line: str, number: int) -> None:
         previous, self._previous = self._previous, line
         match, conditions = matching.for_jobs().in_line_with_conditions(line)
         self.conditions |= conditions

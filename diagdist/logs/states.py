@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from diagdist import causes
-from diagdist.blame.decide import Strength, error_key, is_victim, strength
+from diagdist.blame.failures import Strength, error_key, is_victim, strength
 from diagdist.causes import matching
 from diagdist.logs.events import Event
 from diagdist.logs.reader import Reader
@@ -25,6 +25,7 @@ _KINDS: dict[str | None, Kind] = {
     _WRAPPER: "exited",
 }
 _IMPORT_ERROR = re.compile("ImportError|ModuleNotFoundError")
+_OOM = re.compile(r"(?i)(?<![a-z])oom|out[ _]of[ _]memory")
 _ABORT = re.compile(r"-6\b|SIGABRT|Aborted|terminate called")
 # An exception gives 1, argparse and a missing script 2, and a shell's report of a signal 129 or more.
 _CHOSEN_EXIT = re.compile(r"(exitcode *: |exit code |return code = )([3-9]|[1-9]\d|1[01]\d)\b")
@@ -58,6 +59,8 @@ def state_of(event: Event) -> RankState:
         cause=event.cause,
         is_doubtful=event.is_fatal != "yes" or _usually_follows(event),
         error=event.text,
+        attempt=event.attempt,
+        is_oom_kill=event.cause == "worker-killed" and bool(_OOM.search(event.text)),
         frames=_frames(event.stack),
         file=event.file,
         line=event.line,
@@ -197,8 +200,8 @@ def _find_restarts(events: Sequence[Event]) -> None:
     for event in events:
         if "failed (exitcode" in event.text or "ChildFailedError" in event.text:
             is_restarting = "failed (exitcode" in event.text
-        elif is_restarting and "connectFullMesh" in event.text:
-            event.cause = "restart-stale-store"
+        elif is_restarting:
+            event.attempt = 1
 
 
 def _name_untagged_worker(events: Sequence[Event], reader: Reader) -> None:

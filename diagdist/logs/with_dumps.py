@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from diagdist.blame.decide import is_victim
+from diagdist.blame.failures import is_victim
 from diagdist.logs.events import Event
 from diagdist.logs.reader import Reader
 from diagdist.recorder.dumps import Dumps
@@ -37,21 +37,15 @@ def joined(from_logs: Sequence[RankState], dumps: Dumps) -> list[RankState]:
     """The states from both. A rank that the launcher stopped has not failed, if its dump shows what it did."""
     if not any(history.unfinished for history in dumps.histories.values()):
         return list(from_logs)
-    from_dumps = {state.rank: state for state in dumps.states}
+    in_dumps = {state.rank: state for state in dumps.states}
     kept = []
     for state in from_logs:
-        own = from_dumps.get(state.rank)
-        is_abort = state.kind == "crashed" and state.is_doubtful
-        if own and own.kind == "waiting" and (is_victim(state) or is_abort):
-            cause = state.cause if is_victim(state) else "collective-timeout"
-            kept.append(
-                replace(state, cause=cause, collective=own.collective, frames=state.frames or own.frames)
-            )
-        elif state.cause not in ("job-stopped", "noise-child-failed-wrapper") and not (
-            own and is_victim(state)
-        ):
+        own = in_dumps.get(state.rank)
+        has_only_passed_it_on = own is not None and own.kind != "waiting" and is_victim(state)
+        is_stopped = state.cause == "noise-child-failed-wrapper" or (own and state.cause == "job-stopped")
+        if not (has_only_passed_it_on or is_stopped):
             kept.append(state)
-    return [*kept, *from_dumps.values()]
+    return [*kept, *in_dumps.values()]
 
 
 def with_pointer(root: Result, readers: Sequence[Reader], events: Sequence[Event]) -> Result:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from diagdist.blame import results, sentences
 from diagdist.blame.decide import decide
+from diagdist.blame.evidence import Evidence
 from diagdist.blame.waits import live_state, waiting_in
 from diagdist.causes.matching import definite_cause
 from diagdist.matrix.recording import Failure, Started
@@ -57,17 +58,22 @@ def with_stacks(result: Result, found: Sequence[ProcessStack], separator: str) -
     states = [_state(each) for each in sorted(found, key=lambda each: (each.rank is None, each.rank))]
     ranks = [state for state in states if state.rank is not None]
     histories = live.combine(each.history for each in found if each.history and each.rank is not None)
-    diagnosis = decide(ranks, histories=histories)
-    story = (
-        results.describe_hang(diagnosis, histories=histories)
-        if diagnosis.cause
-        else sentences.story(ranks or states)
-    )
+    evidence = Evidence.of_states(ranks, histories=histories)
+    diagnosis = decide(evidence)
+    story = sentences.story(ranks or states)
+    if diagnosis.cause:
+        hang = results.of_hang(diagnosis, evidence, "job")
+        story = hang.summary
+        result = replace(
+            results.with_culprits(result, diagnosis),
+            details={
+                "diagnosis": diagnosis.cause
+            },  # by `cause`, the grid would fold different tests into one
+            timelines=hang.timelines,
+            first_difference=hang.first_difference,
+        )
     summary = separator.join(filter(None, [result.summary, story]))
-    result = replace(result, summary=summary, evidence=results.as_evidence(states))
-    if diagnosis.cause:  # not in `cause`, by which the grid would fold different tests into one
-        result = replace(result, details={"diagnosis": diagnosis.cause})
-    return results.with_timelines(results.with_culprits(result, diagnosis), diagnosis, histories)
+    return replace(result, summary=summary, evidence=results.as_evidence(states))
 
 
 def _state(process: ProcessStack) -> RankState:
@@ -75,7 +81,10 @@ def _state(process: ProcessStack) -> RankState:
         name = f"rank {process.rank}"
     else:
         name = "pytest" if process.is_pytest else f"process {process.pid}"
-    return live_state(RankState(process=name, rank=process.rank), process.stack, waiting_in(process.stack))
+    stack = process.stack
+    return live_state(
+        RankState(process=name, rank=process.rank), stack, waiting_in(stack), process.is_computing
+    )
 
 
 def _about(test: Started, summary: str) -> Result:

@@ -1,12 +1,11 @@
 """Take the stack of every Python process of a cell's tests."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from diagdist.agent.record import TICK_SECONDS, Identity, Request
-from diagdist.processes import live_stacks
+from diagdist.processes import clock, live_stacks
 from diagdist.processes.records import Records, current_histories
 from diagdist.processes.supervisor import Job
 from diagdist.recorder import live
@@ -20,6 +19,7 @@ class ProcessStack:
     stack: Stack
     rank: int | None = None
     is_pytest: bool = False
+    is_computing: bool = False
     test: str = ""  # PYTEST_CURRENT_TEST, which a process inherits from the test that starts it
     history: Saved | None = None
 
@@ -27,11 +27,12 @@ class ProcessStack:
 def take(job: Job, folder: Path) -> list[ProcessStack]:
     """Of each process that has imported torch or runs pytest."""
     records = Records(folder)
-    pids = records.list().keys() & {process.pid for process in job.members()}
+    recorded = records.list()
+    processes = [process for process in job.members() if process.pid in recorded]
+    pids = [process.pid for process in processes]
     records.ask(Request.STACKS)  # an agent that answers also says which test it is in now
     histories = current_histories(records, [pid for pid in pids if records.counters(pid)])
-    if not histories:
-        time.sleep(2 * TICK_SECONDS)
+    computing = clock.busy(processes, 2 * TICK_SECONDS)
     threads = live_stacks.take(records, pids, may_signal=True)
     identities = {pid: identity for pid in sorted(pids) if (identity := records.identity(pid))}
     return [
@@ -40,6 +41,7 @@ def take(job: Job, folder: Path) -> list[ProcessStack]:
             stack=threads[pid][0] if pid in threads else (),
             rank=_rank(identity, identities.get(identity.parent)),
             is_pytest=identity.is_pytest,
+            is_computing=pid in computing,
             test=identity.test,
             history=live.read(histories[pid]) if pid in histories else None,
         )

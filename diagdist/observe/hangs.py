@@ -14,9 +14,8 @@ from dataclasses import dataclass, field
 import psutil
 
 from diagdist.agent.record import Counters, Request
-from diagdist.blame.decide import is_in_data_loader
 from diagdist.blame.history import NEW_GROUP
-from diagdist.blame.waits import JOINING, Wait, waiting_in
+from diagdist.blame.waits import JOINING, Wait, is_in_data_loader, waiting_in
 from diagdist.observe.activity import Activity
 from diagdist.observe.usage import Meter, Usage
 from diagdist.observe.workers import Worker, Workers

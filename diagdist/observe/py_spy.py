@@ -4,22 +4,20 @@ import contextlib
 import platform
 import socket
 import time
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import psutil
 
-from diagdist.blame import results, sentences
-from diagdist.blame.decide import decide
+from diagdist.blame import results, verdicts
 from diagdist.blame.waits import Wait, live_state, waiting_in
 from diagdist.errors import UsageError
-from diagdist.observe.usage import BUSY_SHARE
-from diagdist.processes import live_stacks
-from diagdist.report.model import UNKNOWN, Collective, Environment, RankState, Report, Result
+from diagdist.processes import clock, live_stacks
+from diagdist.report.model import UNKNOWN, Collective, Environment, RankState, Report
 from diagdist.report.stacks import Stack, with_code
 
 LOOKS, SECONDS_APART = 4, 0.7
-_UNSURE = "So short a look cannot tell that from one long computation"
 
 
 def explain_process(pid: int) -> Report:
@@ -30,23 +28,24 @@ def explain_process(pid: int) -> Report:
         processes = _ranks(psutil.Process(pid))
     except psutil.Error:
         raise UsageError(f"--pid {pid}: there is no such process, or it belongs to another user") from None
-    used = {process: _cpu(process) for process in processes}
-    looks = []
+    looks, was_busy = [], Counter[int]()
     for number in range(LOOKS):
-        time.sleep(SECONDS_APART if number else 0)
+        was_busy.update(clock.busy(processes, SECONDS_APART) if number else ())
         found = live_stacks.from_outside(process.pid for process in processes).values()
         looks.append([threads if isinstance(threads, str) else threads[0] for threads in found])
     if all(isinstance(seen, str) for seen in looks[-1]):
         raise UsageError(
             f"--pid {pid}: py-spy cannot read it ({looks[-1][0]}); it may need sudo, or SYS_PTRACE in a container"
         )
-    seconds = time.monotonic() - began
     watched = [
-        _Watched(process, rank, stacks_seen, is_busy=_cpu(process) - used[process] > BUSY_SHARE * seconds)
+        _Watched(process, rank, stacks_seen, is_busy=was_busy[process.pid] > 0)
         for place, (process, rank) in enumerate(processes.items())
         if (stacks_seen := [stack for look in looks if isinstance(stack := look[place], tuple) and stack])
     ]
-    result = _judge([each for each in watched if not each.is_helper])
+    watched = [each for each in watched if not each.is_helper]
+    spinning = [each.state for each in watched if each.is_spinning]
+    is_moving = any(each.is_moving for each in watched)
+    result = verdicts.of_short_look([each.state for each in watched], spinning, is_moving)
     environment = Environment(platform.platform(), UNKNOWN, None)
     return results.build_report("explain", [result], environment, time.monotonic() - began)
 
@@ -88,22 +87,6 @@ class _Watched:
         return live_state(process, self.stacks[-1], self.wait, self.is_busy)
 
 
-def _judge(watched: Sequence[_Watched]) -> Result:
-    states = [each.state for each in watched]
-    diagnosis, is_moving = decide(states), any(each.is_moving for each in watched)
-    spinning = [each.state for each in watched if each.is_spinning]
-    if diagnosis.cause and not is_moving:
-        result = results.for_hang(diagnosis, "job")
-        is_sure = diagnosis.cause != "slow-rank-timeout" and (diagnosis.culprits or not spinning)
-        return result if is_sure else replace(result, status="warn", summary=f"{result.summary}. {_UNSURE}")
-    result = Result(id="job.hang", status="pass", summary="", evidence=results.as_evidence(states))
-    if spinning:
-        summary = f"{sentences.story(spinning)}, at full speed and on the same line at every look. {_UNSURE}"
-        return results.with_cause(replace(result, status="warn", summary=summary), "stack-unchanged")
-    why = "it is computing" if is_moving else "no rank waits in a collective"
-    return replace(result, summary=f"the job does not look hung, since {why}. Now {sentences.story(states)}")
-
-
 def _uses_cuda(process: psutil.Process) -> bool:
     """Whether it has mapped the driver's library, which only happens once CUDA is used."""
     with contextlib.suppress(psutil.Error, OSError, AttributeError):  # macOS has no maps
@@ -125,10 +108,3 @@ def _ranks(launcher: psutil.Process) -> dict[psutil.Process, int | None]:
     if claimed and 0 not in claimed.values() and "TORCHELASTIC_RUN_ID" not in next(iter(claimed)).environ():
         claimed[launcher] = 0  # Lightning's first rank starts the others
     return claimed or dict.fromkeys(family[1:] or family)
-
-
-def _cpu(process: psutil.Process) -> float:
-    try:
-        return sum(process.cpu_times()[:2])
-    except psutil.Error:
-        return 0

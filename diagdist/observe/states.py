@@ -10,8 +10,8 @@ from dataclasses import replace
 from diagdist.agent import record
 from diagdist.agent.record import Raised
 from diagdist.blame import exits
-from diagdist.blame.decide import Strength, failures_in_order, strength
-from diagdist.blame.waits import JOINING, Wait, live_state, waiting_in
+from diagdist.blame.failures import Strength, failures_in_order, strength
+from diagdist.blame.waits import Wait, live_state, waiting_in
 from diagdist.causes import matching
 from diagdist.logs import states as log_states
 from diagdist.logs.events import Event
@@ -36,7 +36,7 @@ def failures(workers: Workers, log: Reader) -> list[RankState]:
     if not found:
         found = [state for worker in workers.current for state in own_failures(worker)]
         found += held_errors(workers.current)
-    found = failures_in_order(map(_after_restart, found) if workers.attempt else found)
+    found = failures_in_order(found)
     found = [*_printed_only(list(log.events), found), *found]
     return [*found, *_stop_behind(found, workers)]
 
@@ -147,6 +147,7 @@ def _raised(worker: Worker, error: Raised) -> RankState:
     return replace(
         _blank(worker),
         kind="raised",
+        attempt=worker.identity.attempt or 0,
         at=error.time,
         cause=cause,
         error=error.error,
@@ -207,11 +208,3 @@ def _printed_only(events: list[Event], recorded: list[RankState]) -> list[RankSt
         host = None if state.rank is None else socket.gethostname()
         printed.append(replace(state, host=host, file=None, line=None))
     return printed
-
-
-def _after_restart(failure: RankState) -> RankState:
-    """A restarted rank that cannot connect has dialled the address that its dead predecessor left in the store."""
-    is_joining = any(frame.function in JOINING for frame in failure.frames)
-    if is_joining and "connectFullMesh" in failure.error:
-        return replace(failure, cause="restart-stale-store")
-    return failure

@@ -11,8 +11,8 @@ import psutil
 
 from diagdist.observe import sockets
 from diagdist.observe.workers import Worker, Workers
+from diagdist.processes.clock import BUSY_SHARE
 
-BUSY_SHARE = 0.05  # of one core; a heartbeat takes far less
 # A heartbeat or a progress bar writes less. Only on Linux can the agent's own writing be taken out.
 BYTES_A_SECOND = 4000 if sys.platform == "linux" else 100_000
 # torch's own threads, which serve the store and watch NCCL. They never rest, whatever the job does.

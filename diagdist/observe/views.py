@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from diagdist.blame.decide import is_victim
 from diagdist.causes import matching
 from diagdist.logs.reader import Reader
 from diagdist.observe import states
@@ -31,28 +30,31 @@ class Snapshot:
     issued_by_others: Mapping[int, int] = field(default_factory=dict)  # and that of each other rank
     seconds: float = 0.0  # of the longest wait
     quiet: float = 0.0  # seconds since anything worked
-    taken_at: float = field(default_factory=time.monotonic)
+    taken_at: float = 0.0  # by the monotonic clock
+    waits_since: float | None = None  # by the wall clock
 
-    def is_outlived(self, workers: Workers) -> bool:
+    def is_outlived(self, workers: Workers, now: float) -> bool:
         """Whether every rank that waited then has made further calls since."""
-        if time.monotonic() - self.taken_at < _ABORT_SECONDS or self.is_unanswered(workers):
+        if now - self.taken_at < _ABORT_SECONDS or self.is_unanswered(workers, now):
             return False
-        now = {pid: counters.issued for pid in self.issued if (counters := workers[pid].counters)}
-        return bool(now) and all(count > self.issued[pid] for pid, count in now.items())
+        issued = {pid: counters.issued for pid in self.issued if (counters := workers[pid].counters)}
+        return bool(issued) and all(count > self.issued[pid] for pid, count in issued.items())
 
-    def is_unanswered(self, workers: Workers) -> bool:
+    def is_unanswered(self, workers: Workers, now: float) -> bool:
         """Whether this was a long wait, and the ranks that it was for have still made no call.
 
         Then it can only have ended by a timeout. A rank goes on for a while before the watchdog ends its process.
         """
-        is_recent = time.monotonic() - self.taken_at < _WATCHDOG_DELAY_SECONDS
+        is_recent = now - self.taken_at < _WATCHDOG_DELAY_SECONDS
         if not (is_recent and self.seconds >= _WATCHDOG_SECONDS and self.issued_by_others):
             return False
-        now = {pid: counters.issued for pid in self.issued_by_others if (counters := workers[pid].counters)}
-        return now == self.issued_by_others
+        issued = {
+            pid: counters.issued for pid in self.issued_by_others if (counters := workers[pid].counters)
+        }
+        return issued == self.issued_by_others
 
 
-def take_snapshot(workers: Workers, hangs: Hangs) -> Snapshot:
+def take_snapshot(workers: Workers, hangs: Hangs, now: float) -> Snapshot:
     seen = states.snapshot(workers, hangs.waits, hangs.working)
     return Snapshot(
         states=seen,
@@ -66,34 +68,38 @@ def take_snapshot(workers: Workers, hangs: Hangs) -> Snapshot:
         },
         seconds=hangs.longest_wait,
         quiet=hangs.quiet_seconds,
+        taken_at=now,
+        waits_since=time.time() - hangs.longest_wait if hangs.waits else None,
     )
+
+
+def in_brief(workers: Workers) -> NodeView:
+    """Only who this node is."""
+    ranks = tuple(worker.rank for worker in workers.ranks if worker.rank is not None)
+    return NodeView(host=socket.gethostname(), ranks=ranks, world_size=workers.world_size)
 
 
 def of_snapshot(workers: Workers, snapshot: Snapshot) -> NodeView:
     """Without the histories, which only need packing for other nodes."""
     since = time.time() - max(snapshot.seconds, snapshot.quiet) - _ERROR_SECONDS
     holding = [worker for worker in workers.ranks if states.held_errors([worker], since)]
-    return NodeView(
-        host=socket.gethostname(),
-        ranks=tuple(worker.rank for worker in workers.ranks if worker.rank is not None),
-        world_size=workers.world_size,
+    return replace(
+        in_brief(workers),
         attempt=workers.attempt,
         states=tuple(snapshot.states),
         held=tuple(states.held_errors(holding, since)),
         is_held_by_pool=any(error.holder != "thread" for worker in holding for error in worker.errors),
         loaders=tuple(snapshot.loaders),
         waited=snapshot.seconds,
+        waits_since=snapshot.waits_since,
         quiet=snapshot.quiet,
+        has_watchdog=any(worker.counters and worker.counters.uses_gpu for worker in workers.ranks),
     )
 
 
 def of_failure(workers: Workers, log: Reader, before: Snapshot) -> NodeView:
     """`before` is the last wait. It shows for whom the ranks that timed out had waited."""
-    waiters = {state.rank: state for state in before.states if state.kind == "waiting"}
-    failures = [
-        _after_waiting(state, waiters[state.rank], before, workers) if state.rank in waiters else state
-        for state in states.failures(workers, log)
-    ]
+    failures = states.failures(workers, log)
     finished = states.finished_ranks(workers)
     gone = {state.rank for state in finished}
     in_stacks = matching.for_jobs().conditions_in("\n".join(each.stack for each in failures))
@@ -101,7 +107,7 @@ def of_failure(workers: Workers, log: Reader, before: Snapshot) -> NodeView:
         of_snapshot(workers, before),
         failures=tuple(failures),
         states=(*finished, *(state for state in before.states if state.rank not in gone)),
-        conditions=tuple(sorted(pattern.pattern for pattern in log.conditions | in_stacks)),
+        conditions=tuple(sorted(log.conditions | in_stacks)),
     )
 
 
@@ -109,14 +115,3 @@ def histories(workers: Workers, before: Snapshot) -> list[Saved]:
     """Each rank's present history, or else the one that it had then."""
     saved = (worker.history or before.histories.get(worker.pid) for worker in workers.ranks)
     return list(filter(None, saved))
-
-
-def _after_waiting(failure: RankState, waiter: RankState, before: Snapshot, workers: Workers) -> RankState:
-    """NCCL's watchdog aborts a rank that has waited too long, and says so only on stderr."""
-    uses_gpu = any(worker.counters and worker.counters.uses_gpu for worker in workers.ranks)
-    is_abort = failure.kind == "crashed" and failure.is_doubtful
-    if is_abort and uses_gpu and before.seconds >= _WATCHDOG_SECONDS:
-        failure = replace(failure, cause="collective-timeout", is_doubtful=False)
-    if not is_victim(failure):
-        return failure
-    return replace(failure, collective=waiter.collective, frames=failure.frames or waiter.frames)

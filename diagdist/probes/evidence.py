@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from diagdist.blame import exits, results, sentences
 from diagdist.blame.decide import Diagnosis, decide
+from diagdist.blame.evidence import Evidence
 from diagdist.causes import matching
 from diagdist.probes.check import verdict
 from diagdist.probes.states import states_of, tidy
@@ -16,7 +17,7 @@ from diagdist.report.sanitize import one_line
 
 def broken(outcome: Outcome, status: Status = "fail", summary: str | None = None) -> Result:
     states = states_of(outcome)
-    diagnosis = decide(states, outcome.world_size)
+    diagnosis = decide(Evidence.of_states(states, outcome.world_size))
     has_failed = any(state.has_failed for state in states)
     result = verdict(
         status,

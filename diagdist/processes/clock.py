@@ -1,16 +1,33 @@
-"""A deadline that allows for a busy machine."""
+"""Processor time: which processes are busy, and a deadline that allows for a busy machine."""
 
 import contextlib
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import psutil
 
+BUSY_SHARE = 0.05  # of one core; a heartbeat takes far less
 SAMPLE_SECONDS = 0.5
 UNWATCHED_SECONDS = 1  # most waits are over by then, and sampling is not free
 MAX_STRETCH = 8
 _WAITING = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+
+
+def busy(processes: Iterable[psutil.Process], seconds: float = SAMPLE_SECONDS) -> set[int]:
+    """Wait for that long, and return the ids of those that have computed meanwhile."""
+    before = {process: _processor_seconds(process) for process in processes}
+    time.sleep(seconds)
+    return {
+        each.pid for each, used in before.items() if _processor_seconds(each) - used > BUSY_SHARE * seconds
+    }
+
+
+def _processor_seconds(process: psutil.Process) -> float:
+    try:
+        return sum(process.cpu_times()[:2])
+    except psutil.Error:
+        return 0
 
 
 class Clock:

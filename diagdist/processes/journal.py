@@ -17,6 +17,7 @@ class Record(Progress):
     pid: int = 0
     stack: str = ""  # at its crash, or when it was given up
     history: History | None = None
+    is_computing: bool = False  # when it was given up
     exit_code: int | None = None
 
     @property

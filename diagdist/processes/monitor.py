@@ -10,7 +10,7 @@ from typing import Protocol
 import psutil
 
 from diagdist.processes import live_stacks
-from diagdist.processes.clock import Clock
+from diagdist.processes.clock import Clock, busy
 from diagdist.processes.journal import Journal, read_log
 from diagdist.processes.outcome import Outcome
 from diagdist.processes.plan import Plan
@@ -152,9 +152,10 @@ class Monitor:
         running = self._recording()
         ranks = [pid for pid in running if self._records.counters(pid) and not self._has_failed()]
         histories = current_histories(self._records, ranks)
+        computing = busy(running.values()) if ranks else set()
         threads = live_stacks.take(self._records, running, may_signal=True)
         for record in self._journal.records:
-            record.history = histories.get(record.pid)
+            record.history, record.is_computing = histories.get(record.pid), record.pid in computing
             if record.pid in threads and not record.stack:
                 record.stack = stacks.as_text(threads[record.pid][0])
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from diagdist import files
 from diagdist.errors import UsageError
 from diagdist.report import json_format
-from diagdist.report.document import markdown
+from diagdist.report.document import html, markdown
 from diagdist.report.findings import evidence_text
 from diagdist.report.loading import REPORT
 from diagdist.report.model import Report
@@ -23,6 +23,7 @@ from diagdist.report.sanitize import plain
 
 MANIFEST = ".diagdist-files"
 EARLIER = "earlier"  # the folder in which `run` keeps the bundles of earlier jobs
+_HTML = "report.html"
 _ALWAYS = (REPORT, "report.md", "report.zip")
 _ENTRY = re.compile(r"^([0-9a-f]{64})  (report\.\w+|(?:logs|repro|fixes)/\w[\w.-]*)$", re.MULTILINE)
 
@@ -46,6 +47,7 @@ def make_folder(folder: Path) -> None:
 def write(folder: Path, report: Report, fixes: Mapping[str, str]) -> None:
     """`report` is the copy to share. `fixes` are the files for this machine alone."""
     shared = {REPORT: json_format.render(report), "report.md": markdown.render(report)}
+    shared[_HTML] = html.render(report)
     for result in report.results:
         name = re.sub(r"[^\w.-]", "-", result.id, flags=re.ASCII)
         if result.is_problem:
@@ -58,6 +60,8 @@ def write(folder: Path, report: Report, fixes: Mapping[str, str]) -> None:
     contents["report.zip"] = _zipped(contents)
     contents |= {f"fixes/{name}": os.fsencode(text) for name, text in fixes.items()}
     earlier = _manifest(folder)
+    if os.path.lexists(folder / _HTML) and not _is_ours(folder, _HTML, earlier):
+        del contents[_HTML]  # the user's own, as from `report --format html`. The zip has ours.
     _refuse_foreign(folder, contents, earlier)
     current = {(_checksum(data), name) for name, data in contents.items()}
     _write_manifest(folder, earlier | current)  # if we are stopped half way, both are still ours

@@ -1,65 +1,27 @@
 """A finding as labelled fields. The terminal, Markdown and HTML all show these, so they cannot disagree."""
 
 import textwrap
+import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal
 
-from diagdist.report import call_table, grid, shells, stacks
-from diagdist.report.call_table import CallTable
-from diagdist.report.findings import Finding, Step, place, seen_text, telling_evidence
+from diagdist.report import grid, shells, stacks
+from diagdist.report.document.blocks import Calls, Field, Paragraph, Verbatim, link, paragraph, prose, quote
+from diagdist.report.findings import Finding, Step, log_line, place, seen_text, telling_evidence, who
 from diagdist.report.grid import boundary
-from diagdist.report.model import Fix, RankState, Report, Result
+from diagdist.report.model import Excerpt, Fix, RankState, Report, Result
 from diagdist.report.sanitize import one_line
 from diagdist.report.wording import abbreviate, counted
 
 _STATES_OF_A_CHECK, _STATES_OF_A_JOB = 4, 6
 _FRAMES_OF_A_CHECK, _FRAMES_OF_A_JOB = 3, 6
 _OUTPUT_LINES = 6
+_YEAR_2000 = 946_684_800  # an earlier time only gives an order
 _QUOTED_DETAILS = (
     ("Chain", "first exception"),
     ("NCCL", "last warning"),
     ("NCCL", "last error"),
     ("Memory", "GPU memory"),
 )
-
-
-@dataclass(frozen=True)
-class Prose:
-    """diagdist's own words, in which `backticks` mark code."""
-
-    text: str
-    emphasis: Literal["none", "strong", "faint"] = "none"
-
-
-@dataclass(frozen=True)
-class Quote:
-    """Text from the machine or the job."""
-
-    text: str
-    emphasis: Literal["none", "strong", "faint"] = "none"
-
-
-@dataclass(frozen=True)
-class Listing:
-    """Lines that must not be wrapped. With a `shell`, they are for pasting."""
-
-    text: str
-    shell: shells.Shell | None = None
-
-
-@dataclass(frozen=True)
-class Address:
-    url: str
-
-
-Part = Prose | Quote | Listing | Address | CallTable
-
-
-@dataclass(frozen=True)
-class Field:
-    label: str
-    parts: Sequence[Part]
 
 
 def of_finding(finding: Finding, best: Sequence[Fix], system: str) -> list[Field]:
@@ -72,17 +34,17 @@ def of_group(group: grid.Group, report: Report) -> list[Field]:
     """The fields of one problem across the cells of a grid."""
     root = group.finding.root
     fields = [
-        Field("Where", [Prose(boundary.describe(group, report), "strong")]),
-        Field("Cells", [Quote(group.cells_text)]),
-        Field("Seen", [Quote(seen_text(root))]),
+        Field("Where", [prose(boundary.describe(group, report), "strong")]),
+        Field("Cells", [quote(group.cells_text)]),
+        Field("Seen", [quote(seen_text(root))]),
     ]
     if root.family == "matrix":
         fields += [_calls(root), Field("Stacks", _stacks(root))]
     if group.broken_tests:
-        fields.append(Field("Also hit", [Quote(abbreviate(group.broken_tests))]))
+        fields.append(Field("Also hit", [quote(abbreviate(group.broken_tests))]))
     if step := next((step for step in group.finding.steps if step.works), None):
-        fields.append(Field("Fix", [Prose(_step_text(step, f"in {group.cell_ids[0]}"))]))
-    fields.append(Field("Bisect", list(map(Listing, boundary.bisect_commands(group, report)))))
+        fields.append(Field("Fix", [prose(_step_text(step, f"in {group.cell_ids[0]}"))]))
+    fields.append(Field("Bisect", list(map(Verbatim, boundary.bisect_commands(group, report)))))
     return [field for field in fields if field.parts]
 
 
@@ -90,75 +52,111 @@ def of_search(result: Result) -> list[Field]:
     """What `bisect` found, and how."""
     details = result.details
     fields = [
-        Field(name.capitalize(), [Quote(details[name])])
+        Field(name.capitalize(), [quote(details[name])])
         for name in ("tested", "tried", "skipped")
         if name in details
     ]
     if "changes" in details:
-        fields.append(Field("Changes", [Address(details["changes"])]))
+        fields.append(Field("Changes", [paragraph(link(details["changes"]))]))
     if "reproduce" in details:
-        fields.append(Field("Repro", [Prose("In a new environment:"), Listing(details["reproduce"])]))
+        fields.append(Field("Repro", [prose("In a new environment:"), Verbatim(details["reproduce"])]))
     return fields
 
 
 def _of_check(finding: Finding, best: Sequence[Fix], system: str) -> Iterator[Field]:
     root = finding.root
-    yield Field("Seen", [Quote(seen_text(root))])
+    yield Field("Seen", [quote(seen_text(root))])
     if root.variables:
         settings = " ".join(f"{name}={value}" for name, value in root.variables.items())
-        yield Field("Setting", [Quote(settings, "strong")])
+        yield Field("Setting", [quote(settings, "strong")])
     yield _why(finding)
     yield from _evidence(finding)
     if finding.also_hit:
-        yield Field("Also hit", [Quote(", ".join(finding.also_hit))])
+        yield Field("Also hit", [quote(", ".join(finding.also_hit))])
     if finding.blocked:
         names = abbreviate([result.id for result in finding.blocked], 3)
         text = f"{counted(len(finding.blocked), 'check')} ({names}); run the doctor again after the fix"
-        yield Field("Blocked", [Prose(text)])
+        yield Field("Blocked", [prose(text)])
     for step in finding.steps:
         yield _tried_fix(step, step.fix in best, shells.of(system))
     if (result := finding.reproduced_by) and result.reproducer and result.reproducer.reproduced is not None:
         how = "fails in the same way" if result.reproducer.reproduced else "did not fail in the same way"
-        yield Field("Repro", [Prose(f"repro/{result.id}.py was run, and {how}")])
+        yield Field("Repro", [prose(f"repro/{result.id}.py was run, and {how}")])
     if not finding.cause and root.family != "matrix":
         whom = "diagdist" if root.status == "error" else "PyTorch, or to whoever runs this machine"
-        yield Field("Next", [Prose(f"Report it to {whom}: `--out DIR` writes a report.zip to attach.")])
+        yield Field("Next", [prose(f"Report it to {whom}: `--out DIR` writes a report.zip to attach.")])
     yield _more(finding)
 
 
 def _of_job(finding: Finding) -> Iterator[Field]:
+    """Who, where and what to do come first. The evidence follows."""
     root = finding.root
-    if where := place(root):
-        yield Field("Where", [Quote(where)])
-    yield Field("Seen", [Quote(root.summary)])
+    if ranks := who(root):
+        yield Field("Who", [quote(ranks, "strong")])
+    yield Field("Where", _where(root))
+    if not root.sentences:  # it is an error's own message, without which the advice makes no sense
+        yield Field("Seen", [quote(root.summary)])
     for label, name in _QUOTED_DETAILS:
-        yield Field(label, [Quote(f"{name}: {root.details[name]}")] if name in root.details else [])
+        yield Field(label, [quote(f"{name}: {root.details[name]}")] if name in root.details else [])
+    yield Field("Next", [prose(step.fix.text) for step in finding.steps[:1]])
+    yield Field("When", _when(root))
+    yield Field("Seen", [quote(f"{text[:1].upper()}{text[1:]}.") for text in root.sentences if text != "..."])
     yield _calls(root)
     yield Field("Stacks", _stacks(root))
     yield _why(finding)
     if finding.blocked:
-        others = [Prose(f"- {other.cause}: {other.summary}") for other in finding.blocked]
-        yield Field("Or", [Prose("The evidence does not decide. It could be:"), *others])
-    for step in finding.steps:
-        yield Field("Next", [Prose(step.fix.text)])
+        others = [prose(f"- {other.cause}: {other.summary}") for other in finding.blocked]
+        yield Field("Or", [prose("The evidence does not decide. It could be:"), *others])
+    for step in finding.steps[1:]:
+        yield Field("Also try", [prose(step.fix.text)])
     if any(step.fix.is_setting for step in finding.steps):
         advice = f"`diagdist run --fix {root.cause} -- COMMAND` applies the first setting above."
-        yield Field("", [Prose(advice)])
+        yield Field("", [prose(advice)])
     yield _more(finding)
-    yield Field("Followed", [Quote(_follower_text(other, root), "faint") for other in finding.broke])
+    yield Field("Followed", [quote(_follower_text(other, root), "faint") for other in finding.broke])
+
+
+def _where(result: Result) -> list[Paragraph | Verbatim]:
+    """The line of code at fault, and the line of the log that shows it."""
+    parts: list[Paragraph | Verbatim] = []
+    if site := result.site:
+        parts.append(quote(stacks.describe(site), "strong"))
+        excerpt = result.context or Excerpt(site.line, (site.code,) if site.code else ())
+        width = len(str(excerpt.first_line + len(excerpt.lines)))
+        lines = []
+        for number, code in enumerate(excerpt.lines, excerpt.first_line):
+            mark = ">" if number == site.line else " "
+            lines.append(f"{mark} {number:>{width}}  {code}".rstrip())
+        if lines:
+            parts.append(Verbatim("\n".join(lines)))
+    if line := log_line(result):
+        parts.append(quote(f"{line} shows it" if site else line))
+    return parts
+
+
+def _when(result: Result) -> list[Paragraph]:
+    """In UTC, since a report is the same wherever it is shown."""
+    if not (result.at and _YEAR_2000 < result.at < 10 * _YEAR_2000):
+        return [prose(f"after a wait of {result.hung_after:.0f} s")] if result.hung_after else []
+    moment = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(result.at))
+    if result.hung_after:
+        return [prose(f"{moment}, when the wait began. It had lasted {result.hung_after:.0f} s.")]
+    return [prose(moment)]
 
 
 def _calls(result: Result) -> Field:
-    return Field("Calls", [call_table.of(result)] if result.timelines else [])
+    return Field("Calls", [Calls(result.timelines, result.first_difference)] if result.timelines else [])
 
 
 def _why(finding: Finding) -> Field:
     explanation = finding.cause.explanation if finding.cause else ""
-    return Field("Why", [Prose(explanation)] if explanation else [])
+    return Field("Why", [prose(explanation)] if explanation else [])
 
 
 def _more(finding: Finding) -> Field:
-    return Field("More", [Address(finding.cause.link)] if finding.cause and finding.cause.link else [])
+    return Field(
+        "More", [paragraph(link(finding.cause.link))] if finding.cause and finding.cause.link else []
+    )
 
 
 def _follower_text(other: Result, root: Result) -> str:
@@ -167,16 +165,16 @@ def _follower_text(other: Result, root: Result) -> str:
     return f"{where}: {gist}" if where else gist
 
 
-def _stacks(result: Result) -> list[Part]:
-    parts: list[Part] = []
-    for who, state in telling_evidence(result)[:_STATES_OF_A_JOB]:
-        parts.append(Quote(f"{who}: {state.stage}" if state.stage else f"{who}:"))
+def _stacks(result: Result) -> list[Paragraph | Verbatim]:
+    parts: list[Paragraph | Verbatim] = []
+    for names, state in telling_evidence(result)[:_STATES_OF_A_JOB]:
+        parts.append(quote(f"{names}: {state.stage}" if state.stage else f"{names}:"))
         parts += _frames(stacks.telling_frames(state.frames, _FRAMES_OF_A_JOB))
     return parts
 
 
-def _frames(stack: stacks.Stack) -> list[Part]:
-    return [Listing("\n".join(map(stacks.describe, stack)))] if stack else []
+def _frames(stack: stacks.Stack) -> list[Paragraph | Verbatim]:
+    return [Verbatim("\n".join(map(stacks.describe, stack)))] if stack else []
 
 
 def _evidence(finding: Finding) -> Iterator[Field]:
@@ -184,21 +182,23 @@ def _evidence(finding: Finding) -> Iterator[Field]:
     if result.family == "host" and finding.cause:
         return  # no torch ran, and the summary has said it all
     states = _worth_showing(telling_evidence(result))
-    parts: list[Part] = []
-    for who, state in states[:_STATES_OF_A_CHECK]:
-        text = f"{who}, {state.stage}" if result is finding.root else f"{who} of {result.id}, {state.stage}"
+    parts: list[Paragraph | Verbatim] = []
+    for names, state in states[:_STATES_OF_A_CHECK]:
+        text = (
+            f"{names}, {state.stage}" if result is finding.root else f"{names} of {result.id}, {state.stage}"
+        )
         is_in_summary = result is finding.root and not parts
         if state.error and not is_in_summary:
             text += f": {one_line(state.error, 240)}"
-        parts += [Quote(text), *_frames(state.frames[:_FRAMES_OF_A_CHECK])]
+        parts += [quote(text), *_frames(state.frames[:_FRAMES_OF_A_CHECK])]
     yield Field("Evidence", parts)
     if not finding.cause and not any(state.error for _, state in states):
         lines = [line for line in result.log.splitlines() if line.strip()][-_OUTPUT_LINES:]
-        yield Field("Output", [Quote(one_line(line, 200), "faint") for line in lines])
+        yield Field("Output", [quote(one_line(line, 200), "faint") for line in lines])
 
 
 def _worth_showing(states: list[tuple[str, RankState]]) -> list[tuple[str, RankState]]:
-    ranks = [(who, state) for who, state in states if state.rank is not None]
+    ranks = [(names, state) for names, state in states if state.rank is not None]
     is_anyone_stuck = any(state.stack and not state.error for _, state in ranks)
     if states and states[0][1].error and not is_anyone_stuck:
         return states[:1]  # the others only noticed that it was gone
@@ -206,15 +206,15 @@ def _worth_showing(states: list[tuple[str, RankState]]) -> list[tuple[str, RankS
 
 
 def _tried_fix(step: Step, is_best: bool, user_shells: Sequence[shells.Shell]) -> Field:
-    parts: list[Part] = [
-        Prose(_step_text(step, f"on {step.host}" if step.host else "here"), "strong" if is_best else "none")
+    parts: list[Paragraph | Verbatim] = [
+        prose(_step_text(step, f"on {step.host}" if step.host else "here"), "strong" if is_best else "none")
     ]
     if step.did_not_help and not step.works:
         return Field("No help", parts)
     if step.fix.hook:
-        parts.append(Prose(shells.HOOK_ADVICE))
+        parts.append(prose(shells.HOOK_ADVICE))
     if step.fix.is_setting:
-        parts += [Listing(shells.to_paste(step.fix, shell), shell) for shell in user_shells]
+        parts += [Verbatim(shells.to_paste(step.fix, shell), shell=shell) for shell in user_shells]
     if is_best:
         return Field("Fix", parts)
     return Field("Works" if step.works else "Next", parts)

@@ -175,21 +175,24 @@ def seen_text(result: Result) -> str:
 
 def place(result: Result, beside: Result | None = None) -> str:
     """The rank, host and log line, as far as they are known. A file that `beside` names is not named again."""
-    parts = [_who(result)]
-    if result.line and (result.file == "-" or (beside and beside.file == result.file)):
-        parts.append(f"line {result.line}")
-    elif result.line:
-        parts.append(f"line {result.line} of {result.file}")
-    return ", ".join(filter(None, parts))
+    return ", ".join(filter(None, [who(result), log_line(result, beside)]))
 
 
-def _who(result: Result) -> str:
+def log_line(result: Result, beside: Result | None = None) -> str:
+    if not result.line:
+        return ""
+    if result.file == "-" or (beside and beside.file == result.file):
+        return f"line {result.line}"
+    return f"line {result.line} of {result.file}"
+
+
+def who(result: Result) -> str:
     if result.reported_by and result.culprits:
         others = name_ranges(result.reported_by)
         return f"likely {name_ranks(result.culprits)}, which reported no timeout, while {others} did"
     if result.reported_by:
-        who = f"reported by {name_ranges(result.reported_by)}, not necessarily at fault"
-        return f"{who} (no such error from {name_ranges(result.silent)})" if result.silent else who
+        victims = f"reported by {name_ranges(result.reported_by)}, not necessarily at fault"
+        return f"{victims} (no such error from {name_ranges(result.silent)})" if result.silent else victims
     if result.rank is None:
         local = f"local rank {result.details['local rank']}" if "local rank" in result.details else ""
         return " on ".join(filter(None, (local, f"host {result.host}" if result.host else "")))
@@ -202,8 +205,8 @@ def _who(result: Result) -> str:
 def evidence_text(result: Result) -> str:
     """Each process's state, then the output."""
     parts = [
-        f"--- {who}: {item.stage}\n{item.stack or item.error}".strip()
-        for who, item in telling_evidence(result)
+        f"--- {names}: {item.stage}\n{item.stack or item.error}".strip()
+        for names, item in telling_evidence(result)
     ]
     output = stacks.without_repeats(result.log, [state.stack for state in result.evidence])
     return "\n\n".join([*parts, f"--- output\n{output}"] if output else parts)

@@ -68,6 +68,14 @@ class Frame:
     code: str = ""
 
 
+@dataclass(frozen=True)
+class Excerpt:
+    """Some lines of source code, and the number of the first."""
+
+    first_line: int
+    lines: tuple[str, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Collective:
     """The call in which a rank waits for others. A field is empty where the source could not tell."""
@@ -95,6 +103,8 @@ class RankState:
     exit_code: int | None = None
     frames: tuple[Frame, ...] = ()
     collective: Collective | None = None
+    attempt: int = 0  # how often the job had been restarted
+    is_oom_kill: bool = False  # the kernel or the scheduler has said so
     file: str | None = None  # the log that shows it
     line: int | None = None
     stage: str = ""  # for display only
@@ -176,7 +186,11 @@ class Result:
     reported_by: tuple[RankRange, ...] = ()  # the ranks that reported it while they waited for another
     silent: tuple[RankRange, ...] = ()  # the ranks that left no evidence
     timelines: tuple[Timeline, ...] = ()
-    first_difference: int | None = None  # the row of the timelines in which the ranks part ways
+    first_difference: int | None = None  # the row of the timelines in which the ranks diverge
+    sentences: tuple[str, ...] = ()  # what a finding shows in the place of a long summary
+    site: Frame | None = None  # the line at fault
+    context: Excerpt | None = None  # the source around it. A report that is shared has none.
+    at: float | None = None  # when it failed, or when the wait began
 
     @property
     def name(self) -> str:
@@ -267,9 +281,11 @@ class NodeView:
     is_held_by_pool: bool = False
     loaders: tuple[RankState, ...] = ()  # the workers of data loaders, each with its rank's number
     waited: float = 0.0  # seconds, of the longest wait
+    waits_since: float | None = None  # when that began
     quiet: float = 0.0  # seconds since anything worked
     conditions: tuple[str, ...] = ()  # the catalogue's `when` patterns that the output met
     histories: PackedHistories = PackedHistories()
+    has_watchdog: bool = False  # its ranks use a backend that aborts them at a timeout, as NCCL does
     has_shared_verdict: bool = False  # the report's results come from all nodes
 
 

@@ -117,6 +117,8 @@ def _rewrite(value: Any, change: Callable[[str, str], str], field: str = "") -> 
     """A copy in which `change(text, field name)` has replaced every string."""
     if field in _KEPT:
         return value
+    if field == "context":  # the lines around the one at fault may hold anything
+        return None
     if isinstance(value, Change) and value.kind == "package":
         return value
     if (

@@ -2,11 +2,13 @@
 
 import itertools
 import linecache
+import os
 import re
+import textwrap
 from collections.abc import Iterable
 from dataclasses import replace
 
-from diagdist.report.model import Frame
+from diagdist.report.model import Excerpt, Frame
 
 Stack = tuple[Frame, ...]  # innermost first
 
@@ -30,6 +32,7 @@ _STANDARD_WAIT = re.compile(r"[\\/](selectors|threading|connection|queues?)\.py$
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>")
 _TORCH_FILE = re.compile(r"(-packages|pytorch)[\\/]torch[\\/]|^torch[\\/]")
 _LIBRARY_FILE = re.compile(r"-packages|[\\/]lib(64)?[\\/]python|\\[Ll]ib\\|^<")
+_LINES_BEFORE, _LINES_AFTER = 2, 1  # of an excerpt
 
 
 def parse(text: str) -> Stack:
@@ -122,6 +125,23 @@ def source_line(file: str, line: int) -> str:
 
 def with_code(frame: Frame) -> Frame:
     return replace(frame, code=source_line(frame.file, frame.line))
+
+
+def excerpt(frame: Frame) -> Excerpt | None:
+    """A frame's line with its neighbours. Like `source_line`, it is only for a process on this machine."""
+    if not source_line(frame.file, frame.line):
+        return None
+    first = max(frame.line - _LINES_BEFORE, 1)
+    lines = linecache.getlines(frame.file)[first - 1 : frame.line + _LINES_AFTER]
+    text = textwrap.dedent("".join(lines).expandtabs(4))
+    return Excerpt(first, tuple(line.rstrip()[:200] for line in text.rstrip().split("\n")))
+
+
+def has_changed_since(file: str, moment: float) -> bool:
+    try:
+        return os.stat(file).st_mtime > moment
+    except (OSError, ValueError):
+        return True
 
 
 def telling_frames(stack: Stack, limit: int) -> Stack:

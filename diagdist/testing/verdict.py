@@ -7,7 +7,9 @@ from typing import Any, Literal, NoReturn
 import pytest
 
 from diagdist.blame import exits, results, sentences
-from diagdist.blame.decide import decide, is_victim
+from diagdist.blame.decide import decide
+from diagdist.blame.evidence import Evidence
+from diagdist.blame.failures import is_victim
 from diagdist.blame.history import Histories
 from diagdist.blame.waits import live_state, waiting_in
 from diagdist.causes import matching
@@ -49,7 +51,7 @@ def conclude(run: Run, timeout: float) -> None:
     deaths = _deaths(outcome, endings) if outcome else []
     states = [*deaths, *(_failure(ending) for ending in endings if ending.kind == "fail")]
     places = {ending.rank: ending.place for ending in endings}
-    failure = decide(states).failure
+    failure = decide(Evidence.of_states(states)).failure
     if failure and not is_victim(failure):
         _fail(failure, places)
     # A rank that skips leaves the group, and so makes its peers fail.
@@ -123,9 +125,10 @@ def _time_out(outcome: Outcome, seconds: float, histories: Histories | None) -> 
         if record.exit_code == 0:
             states.append(replace(process, kind="finished"))
         else:
-            states.append(live_state(process, stack, waiting_in(stack)))
+            states.append(live_state(process, stack, waiting_in(stack), record.is_computing))
     heading = f"the test timed out after {seconds:g} s"
-    diagnosis = decide(states, outcome.world_size, histories)
+    evidence = Evidence.of_states(states, outcome.world_size, histories)
+    diagnosis = decide(evidence)
     if not diagnosis.cause:
         details = [
             f"{record.name}:\n{stacks.text_without_harness(record.stack)}"
@@ -133,7 +136,7 @@ def _time_out(outcome: Outcome, seconds: float, histories: Histories | None) -> 
             if record.stack
         ]
         pytest.fail("\n\n".join([f"{heading}: {sentences.story(states)}", *details]), pytrace=False)
-    hang = results.for_hang(diagnosis, "job", histories=histories)
+    hang = results.of_hang(diagnosis, evidence, "job")
     report = results.build_report("pytest", [hang], Environment(UNKNOWN, UNKNOWN, None), seconds)
     shown = "\n".join(line.plain for line in terminal.render(report))
     pytest.fail("\n\n".join([f"{heading}: {hang.summary}", shown]), pytrace=False)

@@ -5,16 +5,23 @@ the first to do so is its judge. Every node puts in its view, the judge reads th
 and every node reads that. So the work grows with the number of nodes, and not with its square.
 """
 
+import contextlib
 import dataclasses
 import json
+import queue
+import subprocess
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
+from diagdist.blame.verdicts import Verdict
+from diagdist.recorder import packing
+from diagdist.recorder.live import Saved
 from diagdist.report import json_format
-from diagdist.report.model import NodeView, Result
-from diagdist.watch.store import Operation
+from diagdist.report.model import NodeView, RankState
+from diagdist.watch.signals import HELPERS
 
 PREFIX = "diagdist/1/"
 MAX_BYTES = 2**19  # of one value
@@ -25,15 +32,60 @@ _JOIN_SECONDS = 15  # by which one node may link later than another
 _STEP_SECONDS = 0.25
 _READ_SECONDS = 5
 _BATCH = 32
+_START_SECONDS, _STORE_SECONDS = 600, 30  # the store's first answer has to wait for torch's import
+_MAX_LINE = 2**25
 _Value = TypeVar("_Value")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Verdict:
-    kind: Literal["nothing", "notice", "hung", "failed"]
-    results: tuple[Result, ...] = ()
-    hosts: tuple[str, ...] = ()  # those that the results may name
-    readers: int = 0  # the nodes that took part
+Operation = tuple[Any, ...]  # a method of torch's Store, and its arguments
+
+
+class StoreLost(Exception):
+    pass
+
+
+class Store:
+    """A connection to the job's own store, through a process in the job's interpreter."""
+
+    def __init__(
+        self, python: str, variables: Mapping[str, str], address: tuple[str, int], seconds: int
+    ) -> None:
+        """`seconds` limits the wait for a connection."""
+        self._process = subprocess.Popen(
+            [python, str(HELPERS / "store_proxy.py"), *map(str, address), str(seconds)],
+            env={**variables, "OMP_NUM_THREADS": "1"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._patience = _START_SECONDS
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def __call__(self, operations: Sequence[Operation]) -> list[Any]:
+        """Their answers, in order. Raises StoreLost."""
+        assert self._process.stdin
+        try:
+            with open(self._process.stdin.fileno(), "wb", closefd=False) as requests:
+                requests.write(json.dumps(operations).encode() + b"\n")
+            answers: list[Any] = json.loads(self._answers.get(timeout=self._patience))
+        except (OSError, ValueError, queue.Empty):
+            raise StoreLost from None
+        self._patience = _STORE_SECONDS
+        return answers
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._process.kill()
+
+    def _read(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as output:
+            while line := output.readline(_MAX_LINE):
+                if line.startswith(b"answers "):  # a start-up hook may print too
+                    self._answers.put(line.removeprefix(b"answers "))
+        self._answers.put(b"")
 
 
 Judge = Callable[[Sequence[NodeView], Sequence[NodeView]], Verdict]  # from the views, and the lost nodes
@@ -157,3 +209,27 @@ def _fitted(verdict: Verdict) -> Verdict:
         verdict.results[0], evidence=(), timelines=(), culprits=verdict.results[0].culprits[:1000]
     )
     return replace(verdict, results=(first,), hosts=verdict.hosts[:100])
+
+
+def packed(view: NodeView, saved: Sequence[Saved]) -> NodeView:
+    """The view with its histories, cut down until it is within the limit of a value."""
+    for entries, characters, count in ((packing.KEPT_ENTRIES, 8000, 256), (16, 1500, 128), (0, 300, 32)):
+        smaller = replace(
+            view,
+            states=_shortened(view.states[:count], characters),
+            failures=_shortened(view.failures[:count], characters),
+            held=_shortened(view.held[:count], characters),
+            loaders=_shortened(view.loaders[:count], characters),
+            histories=packing.pack(saved if entries else (), entries),
+        )
+        if len(encode(smaller)) <= MAX_BYTES:
+            break
+    return smaller
+
+
+def _shortened(states: Sequence[RankState], characters: int) -> tuple[RankState, ...]:
+    shorter = []
+    for state in states:
+        error, stack = state.error[:characters], state.stack[-characters:]
+        shorter.append(replace(state, error=error, stack=stack, frames=state.frames[: characters // 100]))
+    return tuple(shorter)

@@ -49,7 +49,7 @@ def run(settings: Settings) -> int:
         _lift_processor_limit()
         members = trees.marked_with(str(folder), finder, child.pid)
         local = LocalJob(folder, child.pid, members, output, settings.hang_after)
-        code = _watch(child, caught, witness, Watcher(local, settings, output), output, settings)
+        code = _watch(child, caught, witness, Watcher(local, settings), output, settings)
     finally:
         witness.dismiss()
         shutil.rmtree(folder, ignore_errors=True)

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from diagdist.report import fields, grid, shells, stacks
-from diagdist.report.call_table import CallTable
+from diagdist.report import fields, grid, stacks
 from diagdist.report.document.blocks import (
     Block,
-    Chart,
     Code,
     Folded,
     Heading,
@@ -14,7 +12,6 @@ from diagdist.report.document.blocks import (
     Strong,
     Table,
     Verbatim,
-    link,
     paragraph,
 )
 from diagdist.report.findings import (
@@ -77,7 +74,7 @@ def _grid(report: Report, log_limit: int | None) -> Iterator[Block]:
 def _group(group: grid.Group, report: Report, log_limit: int | None) -> Iterator[Block]:
     cell, finding = group.members[0]
     yield _heading(finding, group.remark)
-    yield from _field_blocks(fields.of_group(group, report))
+    yield from fields.of_group(group, report)
     log = _log(group.witness, log_limit, []) if log_limit != 0 else None
     logs = [log] if log else []
     if finding.root.family == "matrix":
@@ -115,7 +112,7 @@ def _single(report: Report, log_limit: int | None) -> list[Block]:
     ]
     for result in report.results:
         if result.family == "bisect":
-            blocks += [paragraph(Strong(result.summary)), *_field_blocks(fields.of_search(result))]
+            blocks += [paragraph(Strong(result.summary)), *fields.of_search(result)]
     found, best = findings(report), best_fixes(report)
     for finding in found:
         blocks += [_heading(finding), *_details(finding, best, report.environment.os)]
@@ -140,48 +137,11 @@ def _heading(finding: Finding, remark: str = "") -> Heading:
 
 def _details(finding: Finding, best: Sequence[Fix], system: str) -> Iterator[Block]:
     """The finding's fields, and its reproducer."""
-    yield from _field_blocks(fields.of_finding(finding, best, system))
+    yield from fields.of_finding(finding, best, system)
     if (result := finding.reproduced_by) and result.reproducer:
         note = ". It has not been run." if result.reproducer.reproduced is None else ""
         yield paragraph(Strong("Reproducer"), " ", Code(f"{result.id}.py"), note)
         yield Verbatim(result.reproducer.source, "python")
-
-
-def _field_blocks(all_fields: Sequence[fields.Field]) -> Iterator[Block]:
-    for field in all_fields:
-        for number, part in enumerate(field.parts):
-            label: Line = (Strong(f"{field.label}:"), " ") if field.label and number == 0 else ()
-            if isinstance(part, fields.Listing):
-                yield _listing(part)
-            elif isinstance(part, CallTable):
-                yield from (
-                    paragraph(*label),
-                    _call_table(part),
-                    Chart(part.timelines, part.first_difference),
-                )
-            elif isinstance(part, fields.Address):
-                yield paragraph(*label, link(part.url))
-            else:
-                yield paragraph(*label, Code(part.text) if isinstance(part, fields.Quote) else part.text)
-
-
-def _call_table(table: CallTable) -> Table:
-    rows = []
-    for row in table.rows:
-        label: Line = (
-            (Strong(f"{row.label}, first difference", "fail"),) if row.is_difference else (row.label,)
-        )
-        cells = (tuple(span for line in cell for span in (Code(line), " ")) for cell in row.cells)
-        rows.append((label, *cells))
-    return Table(("Call", *table.header), tuple(rows))
-
-
-def _listing(listing: fields.Listing) -> Verbatim:
-    shell = listing.shell
-    if shell is None:
-        return Verbatim(listing.text)
-    caption = "" if shell is shells.POSIX else f"{shell.comment} {shell.name}\n"
-    return Verbatim(caption + listing.text, shell.name.lower())
 
 
 def _checks(report: Report) -> Block:

@@ -2,8 +2,7 @@
 
 from html import escape
 
-from diagdist.report import call_table
-from diagdist.report.document.blocks import Chart
+from diagdist.report.document.blocks import Calls, describe_call
 from diagdist.report.model import Timeline
 from diagdist.report.sanitize import one_line
 from diagdist.report.wording import name_ranges
@@ -12,7 +11,7 @@ _WIDTH, _LEFT, _RIGHT, _LANE = 960, 150, 800, 64
 _LABEL_WIDTH = 110
 
 
-def svg(chart: Chart) -> str:
+def svg(chart: Calls) -> str:
     """The calls keep their order in time, and are spaced evenly: a hang's last calls are microseconds apart."""
     rows = sorted({call.row for timeline in chart.timelines for call in timeline.calls})
     step = (_RIGHT - _LEFT) / max(len(rows) - 1, 1)
@@ -43,7 +42,7 @@ def _lane(timeline: Timeline, y: int, places: dict[int, float], start: float) ->
             parts.append(
                 f'<rect class="warn" x="{x}" y="{y - 3}" width="{_WIDTH - x}" height="7" opacity=".5"/>'
             )
-        title = escape(one_line(call_table.describe(call)))
+        title = escape(one_line(describe_call(call)))
         parts.append(f'<circle class="{tone}" cx="{x}" cy="{y}" r="6"><title>{title}</title></circle>')
         parts.append(
             f'<text x="{x}" y="{y - 12}" text-anchor="middle">{escape(one_line(call.name, 20))}</text>'

@@ -6,8 +6,9 @@ from html import escape
 from diagdist.report.document import build, chart
 from diagdist.report.document.blocks import (
     Block,
-    Chart,
+    Calls,
     Code,
+    Field,
     Folded,
     Heading,
     Line,
@@ -15,7 +16,9 @@ from diagdist.report.document.blocks import (
     Strong,
     Table,
     Verbatim,
+    as_table,
     spans,
+    unlabelled,
 )
 from diagdist.report.model import Report
 from diagdist.report.sanitize import one_line, plain
@@ -58,8 +61,10 @@ def _blocks(blocks: Iterable[Block]) -> str:
 
 
 def _block(block: Block) -> str:
-    if isinstance(block, Chart):
-        return chart.svg(block)
+    if isinstance(block, Field):
+        return _blocks(unlabelled(block))
+    if isinstance(block, Calls):
+        return f"{_block(as_table(block))}\n{chart.svg(block)}"
     if isinstance(block, Heading):
         return f"<h{block.level - 1}>{_line(block.line)}</h{block.level - 1}>"
     if isinstance(block, Verbatim):
@@ -81,7 +86,7 @@ def _line(line: Line) -> str:
         elif isinstance(span, Strong):
             parts.append(f'<strong class="{escape(span.tone)}">{escape(span.text)}</strong>')
         elif isinstance(span, Link):
-            parts.append(f'<a href="{escape(span.address)}">{escape(span.address)}</a>')
+            parts.append(f'<a href="{escape(span.text)}">{escape(span.text)}</a>')
         else:
             parts.append(escape(span))
     return "".join(parts)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from diagdist.report.document import build
 from diagdist.report.document.blocks import (
     Block,
-    Chart,
+    Calls,
     Code,
+    Field,
     Folded,
     Heading,
     Line,
@@ -16,7 +17,9 @@ from diagdist.report.document.blocks import (
     Strong,
     Table,
     Verbatim,
+    as_table,
     spans,
+    unlabelled,
 )
 from diagdist.report.model import Report
 from diagdist.report.sanitize import one_line, plain
@@ -46,8 +49,10 @@ def write(blocks: Sequence[Block]) -> str:
 
 
 def _block(block: Block) -> str:
-    if isinstance(block, Chart):
-        return ""
+    if isinstance(block, Field):
+        return "\n\n".join(map(_block, unlabelled(block)))
+    if isinstance(block, Calls):
+        return _block(as_table(block))
     if isinstance(block, Heading):
         return f"{'#' * block.level} {_line(block.line)}"
     if isinstance(block, Verbatim):
@@ -76,7 +81,7 @@ def _line(line: Line) -> str:
         elif isinstance(span, Strong):
             parts.append(f"**{_prose(span.text)}**")
         else:
-            parts.append(f"<{span.address}>" if isinstance(span, Link) else _prose(span))
+            parts.append(f"<{span.text}>" if isinstance(span, Link) else _prose(span))
     return "".join(parts).strip()
 
 

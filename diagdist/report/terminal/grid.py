@@ -5,6 +5,7 @@ import itertools
 from rich.text import Text
 
 from diagdist.report import fields, grid
+from diagdist.report.document.blocks import Field, quote
 from diagdist.report.grid import boundary
 from diagdist.report.model import Report
 from diagdist.report.sanitize import one_line
@@ -34,7 +35,7 @@ def write(page: Page, report: Report) -> None:
         page.blank()
     for (status, message), cells in grid.notices(report).items():
         page.prose(message, label(status), "bold")
-        page.fields([fields.Field("Cells", [fields.Quote(abbreviate(cells))])])
+        page.fields([Field("Cells", [quote(abbreviate(cells))])])
         page.blank()
     in_full, in_brief = grid.split_for_display(grid.groups(report))
     for group in in_full:

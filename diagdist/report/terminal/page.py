@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from rich.text import Text
 
 from diagdist.report import shells
-from diagdist.report.call_table import CallTable
-from diagdist.report.fields import Address, Field, Listing
+from diagdist.report.document.blocks import Calls, Field, Span, Verbatim
 from diagdist.report.model import Status
 from diagdist.report.sanitize import one_line, plain
 
@@ -48,16 +47,14 @@ class Page:
         for field in fields:
             for number, part in enumerate(field.parts):
                 lead = Text.assemble("      ", (f"{'' if number else field.label:<9}", "bold"))
-                if isinstance(part, Listing):
+                if isinstance(part, Verbatim):
                     self._listing(part)
-                elif isinstance(part, CallTable):
+                elif isinstance(part, Calls):
                     self._table(part, lead)
-                elif isinstance(part, Address):
-                    self.prose(part.url, lead)
                 else:
-                    self.prose(part.text, lead, _STYLES[part.emphasis])
+                    self.prose("".join(map(_text_of, part.line)), lead, _STYLES[part.emphasis])
 
-    def _table(self, table: CallTable, lead: Text) -> None:
+    def _table(self, table: Calls, lead: Text) -> None:
         label_width = max((len(row.label) for row in table.rows), default=0) + 3
         width = max((self._width - len(lead) - label_width) // len(table.header), _MIN_COLUMN)
 
@@ -82,15 +79,19 @@ class Page:
                 "bold" if row.is_difference else "",
             )
         if table.first_difference is not None:
-            self.prose("> marks where the ranks part ways.", Text(" " * len(lead)), "dim")
+            self.prose("> marks the first call that differs.", Text(" " * len(lead)), "dim")
 
-    def _listing(self, listing: Listing) -> None:
+    def _listing(self, listing: Verbatim) -> None:
         if listing.shell is None:
             self.verbatim(listing.text, _LISTING_INDENT, "dim")
         elif listing.shell is shells.POSIX:
             self.verbatim(listing.text, _LISTING_INDENT, "cyan")
         else:
             self.verbatim(f"{listing.shell.name + ':':<12}{listing.text}", _LISTING_INDENT, "cyan")
+
+
+def _text_of(span: Span) -> str:
+    return span if isinstance(span, str) else span.text
 
 
 def label(status: Status, then: str = "") -> Text:
