@@ -12,7 +12,7 @@ import torch.distributed as dist
 from diagdist.blame.history import Call, Channel, Entry, Group, History
 from diagdist.recorder.live import Saved
 from diagdist.report.model import Collective, Frame, NodeView, RankState
-from diagdist.watch import exchange, judging
+from diagdist.watch import exchange, nodes
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 count, odd, stack = int(sys.argv[1]), 43, (Frame("train.py", 9, "step"),)
 call = Call(name="all_reduce", channel=Channel("0", "nccl"), shapes=((8,),), dtype="float32", stack=stack)
@@ -25,7 +25,7 @@ def view(node):
         entries = [Entry(call, n, n < 200, n) for n in range(1, 200 + (rank != odd))]
         saved.append(Saved(History(rank=rank, entries=entries, groups=groups), [], False))
     seen = NodeView(host=f"n{node}", ranks=ranks, world_size=8 * count, states=tuple(states), waited=60, quiet=60)
-    return judging.packed(seen, saved)
+    return exchange.packed(seen, saved)
 def connect(node):
     store = dist.TCPStore("127.0.0.1", server.port, -1, False)
     text = lambda answer: answer.decode() if isinstance(answer, bytes) else answer
@@ -34,7 +34,7 @@ def connect(node):
 server = dist.TCPStore("127.0.0.1", 0, -1, True, wait_for_workers=False)
 views, verdicts = list(map(view, range(count))), []
 def take_part(node, link):
-    verdicts.append(link.take_part(lambda: views[node], lambda *seen: judging.judge(*seen, limit=30)))
+    verdicts.append(link.take_part(lambda: views[node], lambda *seen: nodes.judge(*seen, limit=30)))
 threads = [threading.Thread(target=take_part, args=(node, connect(node))) for node in range(count)]
 began = time.monotonic()
 for step in (threading.Thread.start, threading.Thread.join):

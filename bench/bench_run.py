@@ -24,26 +24,30 @@ one, stop, began = torch.ones(1), torch.zeros(1), time.monotonic()
 while not stop:
     for _ in range(1000):
         dist.all_reduce(one.zero_())
-    dist.all_reduce(stop.fill_(time.monotonic() - began > 60))
+    dist.all_reduce(stop.fill_(time.monotonic() - began > 120))
 dist.destroy_process_group()
 """
-# The processor time of diagdist's own process, and of the agents' threads in every process of the job.
+# The processor time of diagdist's own process and its helpers, and of the agent's thread in each rank.
 ACCOUNTED = """\
-import json, sys, time
+import contextlib, json, os, sys, time
 from diagdist.cli import main
 from diagdist.watch.watcher import Watcher
-threads, look = {}, Watcher.look
+tasks, look = {}, Watcher.look
+def read(task):
+    with contextlib.suppress(OSError):
+        tasks[task] = int(open(f"{task}/schedstat").read().split()[0]) / 1e9
 def counting(self, interrupts):
-    for worker in self.local.workers.values():
-        for thread in filter(None, (worker.identity.sampler, worker.identity.keeper)):
-            try:
-                threads[thread] = int(open(f"/proc/{worker.pid}/task/{thread}/schedstat").read().split()[0]) / 1e9
-            except OSError:
-                pass
+    workers = self.local.workers
+    for worker in workers.ranks:
+        read(f"/proc/{worker.pid}/task/{worker.identity.thread}")
+    for pid in open(f"/proc/self/task/{os.getpid()}/children").read().split():
+        if workers.all and not workers.get(int(pid)):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                read(f"/proc/{pid}/task/{thread}")
     return look(self, interrupts)
 Watcher.look = counting
 main(sys.argv[1:])
-print(json.dumps(time.process_time() + sum(threads.values())))
+print(json.dumps(time.process_time() + sum(tasks.values())))
 """
 
 
@@ -57,10 +61,12 @@ def share_of_processor_time(folder):
 
 
 def measure(folder):
-    yield report("percent of a tight loop's processor time", 100 * share_of_processor_time(folder), at_most=2)
+    yield report(
+        "percent of a tight loop's processor time", 100 * share_of_processor_time(folder), at_most=0.5
+    )
     (folder / "job.py").write_text(JOB)
     torchrun = ("-m", "torch.distributed.run", "--nproc_per_node=2", f"--log_dir={folder}", folder / "job.py")
     idle, busy = seconds(python(*torchrun, 0)), seconds(python(*torchrun, 400))
     steps = int(400 * (30 - idle) / (busy - idle))
     watched = python("-m", "diagdist", "run", "--", sys.executable, *torchrun, steps)
-    yield compare("a job under run / alone", watched, python(*torchrun, steps), 4, at_most=1.05)
+    yield compare("a job under run / alone", watched, python(*torchrun, steps), 8, at_most=1.02)

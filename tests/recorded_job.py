@@ -57,9 +57,9 @@ class RecordedJob:
             ["job"], {}, limit, kill_on_hang, self.reports.append, self.saved.append, self.said.append
         )
         self.watcher = Watcher(self.local, settings)
-        self._save(PARENT, Identity())
+        self.save(PARENT, Identity())
         for rank in range(len(self.ranks)):
-            self._save(
+            self.save(
                 PARENT + 1 + rank,
                 Identity(parent=PARENT, rank=rank, world_size=world_size or len(self.ranks)),
             )
@@ -73,7 +73,7 @@ class RecordedJob:
             for pid, rank in enumerate(self.ranks, PARENT + 1):
                 rank.issued += rank.calls_a_second
                 if not (rank.is_silent and self.now > 1001):
-                    self._save(pid, self._counters(rank))
+                    self.save(pid, self._counters(rank))
             if code := self.look(interrupts=interrupts):
                 return code
         return None
@@ -90,10 +90,10 @@ class RecordedJob:
         return self.reports[-1].results[0]
 
     def raises(self, pid, error):
-        self._save(pid, Failures([Raised(time.time(), error, error, "uncaught")]))
+        self.save(pid, Failures([Raised(time.time(), error, error, "uncaught")]))
 
     def ends(self, pid):
-        self._save(pid, Failures(ended_at=time.time()))
+        self.save(pid, Failures(ended_at=time.time()))
 
     def reap(self, pid, code):
         (self._folder / f"{pid}.exit{code}").touch()
@@ -108,7 +108,7 @@ class RecordedJob:
         held_since = self.now if rank.runs_python else self._asked_at
         return replace(counters, status=Status(0, rank.is_pending, rank.is_recorded), held_since=held_since)
 
-    def _save(self, pid, section):
+    def save(self, pid, section):
         with self._patch.context() as patch:
             patch.setattr(record, "getpid", lambda: pid)
             record.save(os.fspath(self._folder), section)

@@ -1,7 +1,12 @@
 """Whether a rank that the others wait for is slow or has stalled."""
 
-import pytest
+import os
+import socket
 
+import pytest
+from harness import linux_only, wait_until
+
+from diagdist.observe import sockets
 from diagdist.observe.activity import Activity
 from diagdist.observe.hangs import WINDOW_SECONDS
 
@@ -60,3 +65,16 @@ def test_a_rank_that_another_node_waits_for_is_slow_once_it_has_made_up_for_a_pa
 @pytest.mark.parametrize("windows", ["MM....", "oo....", "M" * 100 + "." * 15], ids=len)
 def test_a_rank_that_worked_and_then_stopped_has_stalled(windows):
     assert not answers(windows)[-1]
+
+
+@linux_only
+def test_traffic_with_the_store_is_no_work():
+    """Every NCCL rank polls the store, also when the job hangs."""
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_connection(server.getsockname()) as client,
+    ):
+        client.sendall(bytes(5000))
+        inode = os.fstat(client.fileno()).st_ino
+        wait_until(lambda: sockets.traffic(but_for_ports=()).get(inode, 0) >= 5000)
+        assert inode not in sockets.traffic(but_for_ports=[server.getsockname()[1]])

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import pytest
-from recorded_job import BUSY, IN_BARRIER, IN_CHECKPOINT, IN_SYNCHRONIZE, Rank, RecordedJob
+from recorded_job import BUSY, IN_BARRIER, IN_CHECKPOINT, IN_SYNCHRONIZE, PARENT, Rank, RecordedJob
 
+from diagdist.agent.record import Identity
 from diagdist.observe.usage import Usage
+from diagdist.report.model import Frame
 from diagdist.watch.transitions import State
 
 SLEEPS = Rank()
@@ -52,6 +54,23 @@ def test_a_job_is_hung_only_on_fresh_evidence_that_nothing_moves(name, tmp_path,
     job = RecordedJob(tmp_path, monkeypatch, [replace(rank) for rank in ranks])
     job.go_on(50)
     assert job.watcher.state is {"hung": State.HUNG, "notice": State.NOTICED, "well": State.WELL}[expected]
+
+
+def test_a_loop_that_polls_a_future_is_no_wait_for_other_ranks(tmp_path, monkeypatch):
+    (tmp_path / "job.py").write_text("while not upload.done():\n    time.sleep(1)\n")
+    polls = Rank((Frame(str(tmp_path / "job.py"), 2, "main"),), Usage(has_main_run=True), runs_python=True)
+    job = RecordedJob(tmp_path, monkeypatch, [polls, replace(polls)], kill_on_hang=True)
+    assert (job.go_on(100), job.reports) == (None, [])
+
+
+def test_a_scripts_second_torchrun_is_watched_after_the_first_has_restarted(tmp_path, monkeypatch):
+    job = RecordedJob(tmp_path, monkeypatch, [replace(WAITS), replace(SLEEPS)], kill_on_hang=True)
+    for pid, began, attempt, rank in ((50, 1, 0, 0), (51, 2, 1, 0), (101, 3, 0, 0), (102, 4, 0, 1)):
+        job.save(pid, Identity(began=began, parent=PARENT, rank=rank, world_size=2, attempt=attempt))
+    job.raises(50, "ValueError: the first job's")
+    assert job.go_on(50) == 124
+    job.watcher.conclude(124)
+    assert [result.cause for result in job.reports[0].results] == ["rank-stalled"]
 
 
 def test_pauses_that_recur_are_no_longer_looked_at(tmp_path, monkeypatch):

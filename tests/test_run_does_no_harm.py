@@ -232,6 +232,59 @@ def test_counting_sends_does_not_show_in_torch_compile_or_in_a_subclass(tmp_path
     assert alone_and_watched(work)[0].startswith("RuntimeError {'total'")
 
 
+TERMINATES_WITH_THE_GIL = """
+import ctypes, threading, time, torch.distributed as dist
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+keeps_the_gil = ctypes.PyDLL(None)
+terminate = ctypes.CDLL("libstdc++.so.6")._ZSt9terminatev
+keeps_the_gil.pthread_create(ctypes.byref(ctypes.c_size_t()), None, terminate, None)
+keeps_the_gil.sleep(9999)
+"""
+
+
+@pytest.mark.torch
+def test_native_code_can_abort_while_it_keeps_the_gil():
+    def work(prefix):
+        run = execute("sh", "-c", '"$@"; exit $?', "sh", *prefix, *python(TERMINATES_WITH_THE_GIL))
+        return run.code, "terminate called" in run.err
+
+    assert alone_and_watched(work) == (134, True)
+
+
+def test_a_handler_that_native_code_has_put_in_stays():
+    job = python(
+        "import ctypes, signal; libc = ctypes.CDLL(None); libc.signal.restype = ctypes.c_size_t\n"
+        "libc.signal(signal.SIGSEGV, libc.getpid); import torch\n"
+        "print(libc.signal(signal.SIGSEGV, 0) == ctypes.cast(libc.getpid, ctypes.c_void_p).value)"
+    )
+    assert execute(*RUN, *job, variables=STUB).out == "True\n"
+
+
+def test_the_jobs_own_modules_may_have_standard_names(tmp_path):
+    for name in ("resource", "base64"):
+        (tmp_path / f"{name}.py").write_text("print('imported')")
+    (tmp_path / "job.py").write_text("import torch")
+    assert execute(*RUN, sys.executable, tmp_path / "job.py", variables=STUB).out == ""
+
+
+def test_a_signal_to_the_group_reaches_a_command_that_makes_its_own(tmp_path):
+    def work(prefix):
+        mark = tmp_path / str(len(prefix))
+        command = [*prefix, "timeout", "999", "sh", "-c", f"touch {mark}; exec sleep 999"]
+        with subprocess.Popen(command, start_new_session=True, stderr=subprocess.DEVNULL) as job:
+            wait_until(mark.exists)
+            os.killpg(job.pid, signal.SIGTERM)
+            return job.wait(PATIENCE) in (143, -signal.SIGTERM)
+
+    assert alone_and_watched(work)
+
+
+def test_a_stop_that_is_inherited_as_ignored_does_not_excuse_a_failure():
+    job = python("import os, time; os.kill(os.getppid(), 2); time.sleep(2); raise SystemExit(3)")
+    run = execute("sh", "-c", 'trap "" INT; exec "$@"', "sh", *RUN, *job)
+    assert (run.code, "FAIL" in run.err) == (3, True)
+
+
 def failing(folder, words, before=":"):
     return *DIAGDIST, "run", "--out", folder, "--", "sh", "-c", f"{before}; echo {words} >&2; exit 1"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import base64
+import binascii
 import contextlib
 import ctypes
 import gc
@@ -135,7 +135,7 @@ class Calls:
         dumps = []
         for name, recorder in _recorders().items():
             if _groups_in(recorder) and (name == "gloo" or _prepare_thread_for_gpu()):
-                dumps.append(base64.b64encode(zlib.compress(self._take_entries(recorder))).decode())
+                dumps.append(binascii.b2a_base64(zlib.compress(self._take_entries(recorder))).decode())
         groups = _describe_groups()
         return History(
             rank=default_group().rank(),

@@ -26,6 +26,24 @@ _REPORTERS = {
     ("multiprocessing/pool.py", "__init__"): "pool",
     ("futures/process.py", "__init__"): "pool",
 }
+# AbortHook's handler. Its five addresses follow from byte 64 on, in the order in which it uses them.
+_HANDLERS = {
+    "x86_64-linux-gnu": (
+        "f30f1efa 50"  # endbr64; push rax
+        "ff1535000000 483b0536000000 7515"  # call [type]; cmp rax, [wanted]; jne done
+        "488b0535000000 c60001"  # mov rax, [flag]; mov byte [rax], 1
+        "bf02000000 ff152f000000"  # mov edi, 2; call [sleep]
+        "58 ff2530000000"  # done: pop rax; jmp [previous]
+    ),
+    "aarch64-linux-gnu": (
+        "fd7bbfa9"  # stp x29, x30, [sp, -16]!
+        "f0010058 00023fd6 e1010058 1f0001eb c1000054"  # ldr x16, type; blr x16; ldr x1, wanted; cmp; b.ne done
+        "c1010058 40008052 20000039"  # ldr x1, flag; mov w0, 2; strb w0, [x1]
+        "b0010058 00023fd6"  # ldr x16, sleep; blr x16
+        "fd7bc1a8 90010058 00021fd6"  # done: ldp x29, x30, [sp], 16; ldr x16, previous; br x16
+    ),
+}
+_READ_AND_EXECUTE = 5
 
 
 class Exceptions:
@@ -114,26 +132,46 @@ class Exceptions:
 
 
 class AbortHook:
-    """Runs `before_abort` when C++ gives up on the process, as gloo does when the ranks' sizes differ. Linux only.
+    """Holds up gloo's own abort for two seconds, in which the ranks save their calls. Linux only.
 
-    It needs the GIL. So it must be removed where an abort has to get through without, and before Python ends.
+    gloo aborts when the ranks' sizes differ, and the calls that show whose would be lost with the process.
+    The handler for std::terminate is machine code, since a Python function could wait for the GIL for ever:
+
+        if (__cxa_current_exception_type() == &typeid(gloo::EnforceNotMet)) { *flag = 1; sleep(2); }
+        previous_handler();
     """
 
-    def __init__(self, before_abort: Callable[[], None]) -> None:
-        self._before_abort = before_abort
-        self._set_terminate = ctypes.CDLL("libstdc++.so.6")["_ZSt13set_terminatePFvvE"]
-        self._set_terminate.argtypes, self._set_terminate.restype = [ctypes.c_void_p], ctypes.c_void_p
-        self._handler: Any = ctypes.CFUNCTYPE(None)(self._handle)
-        ctypes.pythonapi["Py_IncRef"](ctypes.py_object(self._handler))  # a library may chain to it for ever
-        self._previous = self._set_terminate(self._handler)
+    SECONDS = 2
 
-    def remove(self) -> None:
-        current = self._set_terminate(self._previous)
-        if current != ctypes.cast(self._handler, ctypes.c_void_p).value:
-            self._set_terminate(current)  # another library has put in its own since
+    def __init__(self) -> None:
+        """Raises an error, and changes nothing, where the processor, torch or the system does not allow it."""
+        code = bytes.fromhex(_HANDLERS[sys.implementation._multiarch]).ljust(64, b"\0")
+        torch = ctypes.CDLL(
+            sys.modules["torch._C"].__file__
+        )  # through which its libraries' symbols are found
 
-    def _handle(self) -> None:
-        try:
-            self._before_abort()
-        finally:
-            ctypes.CFUNCTYPE(None)(self._previous)()
+        def function(name: str, *arguments: Any) -> Any:
+            return ctypes.CFUNCTYPE(ctypes.c_size_t, *arguments)((name, torch))
+
+        def address(name: str) -> int:
+            return ctypes.addressof(ctypes.c_char.in_dll(torch, name))
+
+        word = ctypes.c_size_t
+        # Neither is ever freed, since another library may chain to this handler.
+        self._flag = function("calloc", word, word)(1, 1)
+        page = function("valloc", word)(torch.getpagesize())
+        addresses = [
+            address("__cxa_current_exception_type"),
+            address("_ZTIN4gloo13EnforceNotMetE"),
+            self._flag,
+            address("sleep"),
+            function("_ZSt13get_terminatev")(),
+        ]
+        code += bytes((word * 5)(*addresses))
+        ctypes.memmove(page, code, len(code))
+        if function("mprotect", word, word, ctypes.c_int)(page, len(code), _READ_AND_EXECUTE) == 0:
+            function("_ZSt13set_terminatePFvvE", word)(page)
+
+    @property
+    def has_fired(self) -> bool:
+        return ctypes.c_bool.from_address(self._flag).value

@@ -20,17 +20,12 @@ from .record import TICK_SECONDS, Counters, Identity, Request, Status
 from .startup import PYTEST_RECORDER, Part
 
 if sys.platform != "win32":
-    import fcntl
-    import resource
-
     STACK_SIGNAL = signal.SIGURG  # harmless to a process that does not handle it
 
 KEEP_STORE_SECONDS = 45
 _LINK_SECONDS = 3  # within which diagdist notices a new group
 _STATUS_SECONDS = 10  # for which an answer stands
-_HISTORY_SECONDS = (
-    3 * TICK_SECONDS
-)  # within which a rank must be seen to stand still, to be asked for its calls
+_HISTORY_SECONDS = 3 * TICK_SECONDS  # within which a rank must be seen to stand still, to give its calls
 _FATAL_SIGNALS = ("SIGSEGV", "SIGFPE", "SIGABRT", "SIGBUS", "SIGILL")
 _PR_SET_PTRACER = 0x59616D61
 
@@ -116,8 +111,9 @@ class Agent:
             self._crash_file.point_at(record.open_section(self.folder, record.CRASH))
             return
         fatal = [getattr(signal, name) for name in _FATAL_SIGNALS if hasattr(signal, name)]
-        is_default = all(signal.getsignal(number) == signal.SIG_DFL for number in fatal)
-        if is_default and not faulthandler.is_enabled():
+        # Not signal.getsignal(), which does not know of the handlers that native code has put in.
+        handler_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+        if not any(map(handler_of, fatal)) and not faulthandler.is_enabled():
             self._crash_file = _KeptFile(self.folder, record.CRASH)
             # The other threads still run, and walking their stacks could turn an abort into a segfault.
             faulthandler.enable(self._crash_file.number, all_threads=False)
@@ -130,7 +126,6 @@ class Agent:
     def _after_fork(self) -> None:
         """A fork leaves no record unless it fails or joins a group. Most are a data loader's workers."""
         with taps.quietly():
-            self._remove_abort_hook()
             self._begin_process()
             self._exceptions.forget()
             self._has_inherited_group = calls.default_group() is not None
@@ -159,7 +154,8 @@ class Agent:
         self._start_thread()
         if group is not None:
             self.calls.tap_graphs()
-            self._hook_abort(group)
+            if Part.FAILURES in self._parts and calls.is_gloo(group):
+                self._abort_hook = self._abort_hook or AbortHook()
 
     def _save_identity(self) -> None:
         identity, variables = self._identity, os.environ
@@ -225,6 +221,8 @@ class Agent:
             self._save_stacks(ticks.answered[Request.STACKS])
         if Part.FAILURES in self._parts and getattr(threading, "_SHUTTING_DOWN", False):
             self._exceptions.note_uncaught()  # it may wait for its threads for long before it exits
+        if self._is_aborting and self._counts_calls and self.calls.status(uses_gpu=False).is_pending:
+            self._save_history_after_failure()
         if self._counts_calls:
             ticks.count()
 
@@ -271,28 +269,14 @@ class Agent:
         if isinstance(fatal, RuntimeError) and "gloo" in str(fatal).lower():
             self._save_history_after_failure()
 
-    def _hook_abort(self, group: Any) -> None:
-        """Not with a GPU's backend, whose watchdog must be able to abort a rank that keeps the GIL."""
-        is_wanted = Part.FAILURES in self._parts and sys.platform == "linux"
-        if is_wanted and not self._abort_hook and calls.is_gloo(group):
-            self._abort_hook = AbortHook(self._before_abort)
-
-    def _before_abort(self) -> None:
-        with taps.quietly():
-            if not self._has_ended and self.calls.status(uses_gpu=False).is_pending:
-                self._save_history_after_failure()
-                sleep(_HISTORY_SECONDS)  # for the other ranks to save theirs, before their launcher ends them
-
-    def _remove_abort_hook(self) -> None:
-        if self._abort_hook:
-            self._abort_hook.remove()
-            self._abort_hook = None
-
-    def on_gpu(self) -> None:
-        self._remove_abort_hook()
+    @property
+    def _is_aborting(self) -> bool:
+        return self._abort_hook is not None and self._abort_hook.has_fired
 
     def _at_exit(self) -> None:
         try:
+            if self._is_aborting:
+                sleep(2 * AbortHook.SECONDS)  # alone, it would not have come this far
             if Part.FAILURES in self._parts:
                 with taps.quietly():
                     self._exceptions.note_uncaught()
@@ -301,7 +285,6 @@ class Agent:
         except BaseException:  # a signal handler's. Alone, the process would be gone by now.
             pass
         self._has_ended = True
-        self._remove_abort_hook()
         # Python ends a thread that is inside torch by unwinding it, and torch then aborts the process.
         if self._in_torch.acquire(timeout=5):
             self._in_torch.release()
@@ -348,8 +331,6 @@ class _Ticks:
         counters = agent.calls.count()
         counters.at = now = monotonic()
         is_still, self._last = counters.issued == self._last.issued, counters
-        if counters.uses_gpu:
-            agent.on_gpu()
         if not is_still or now > self._status_until:
             self._status = None
         if self.is_asked(Request.STATUS) and is_still:
@@ -394,12 +375,12 @@ class _KeptFile:
     def __init__(self, folder: str, section: str) -> None:
         self.number = record.open_section(folder, section)
         if sys.platform != "win32":
-            low = self.number
-            soft_limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-            try:
-                self.number = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, max(min(soft_limit, 1024) - 4, 3))
-            finally:
-                os.close(low)
+            top = min(os.sysconf("SC_OPEN_MAX"), 1024)
+            for number in range(top - 4, max(top - 12, self.number), -1):
+                if not os.path.exists(number):
+                    low, self.number = self.number, os.dup2(self.number, number, inheritable=False)
+                    os.close(low)
+                    break
         self._stat = os.fstat(self.number)
 
     def point_at(self, other: int) -> None:

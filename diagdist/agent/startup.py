@@ -60,7 +60,7 @@ class ImportWatcher:
         self._is_awake = True
         try:
             from .process import Agent
-        except (ImportError, SyntaxError):  # a Python that is too old, or was built without ctypes
+        except Exception:  # Python is too old or lacks ctypes, or the job's own folder hides a module
             return
         self._agent = Agent(self.folder, self._parts, self._watcher)
         self._agent.start()

@@ -229,7 +229,7 @@ def as_evidence(states: Sequence[RankState]) -> tuple[RankState, ...]:
     """The states with their labels. A crowd in one state becomes one item."""
     groups: dict[Hashable, list[RankState]] = {}
     for state in map(sentences.with_stage, states):
-        if (state.kind == "unknown" or state.file) and not state.frames:
+        if (state.kind in ("unknown", "raised") or state.file) and not state.frames:
             continue
         groups.setdefault((state.kind, state.stage, state.frames), []).append(state)
     items: list[RankState] = []

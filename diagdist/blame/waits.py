@@ -87,6 +87,5 @@ def _is_polling(frame: Frame) -> bool:
     """Whether it is on the line `while not work.is_completed():`, or on the first line of its body."""
     above = stacks.source_line(frame.file, frame.line - 1)
     return bool(
-        re.match(r"while .*(is_completed|\.done)\(", frame.code)
-        or re.fullmatch(r"while .*(is_completed|\.done)\(.*:", above)
+        re.match(r"while .*is_completed\(", frame.code) or re.fullmatch(r"while .*is_completed\(.*:", above)
     )

@@ -204,11 +204,12 @@ class Hangs:
         track = self._tracks[worker.pid]
         counters = worker.counters if track.is_fresh else None
         shown = waiting_in(worker.stack) if track.is_stack_current else None
-        if shown and _is_plain_wait(shown, track, counters):
+        has_peers = (worker.identity.world_size or 0) > 1
+        if shown and _is_plain_wait(shown, track, counters) and (has_peers or shown.kind != "poll"):
             return shown, Proof.SURE
         if not usage.has_main_run and (in_thread := _wait_in_thread(worker)):
             return in_thread, Proof.SURE
-        if counters is None or counters.status is None or (worker.identity.world_size or 0) < 2:
+        if counters is None or counters.status is None or not has_peers:
             return None, Proof.SURE
         is_blocked = track.has_stayed and (counters.uses_gpu or not usage.is_main_busy)
         if _has_pending_call(worker, shown):

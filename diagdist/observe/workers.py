@@ -155,13 +155,21 @@ class Workers:
 
     @property
     def attempt(self) -> int:
-        return max((worker.identity.attempt or 0 for worker in self.all), default=0)
+        """That of the latest process. A script's second torchrun counts from 0 again."""
+        counted = [worker.identity for worker in self.all if worker.identity.attempt is not None]
+        return max(counted, key=lambda identity: identity.began, default=Identity()).attempt or 0
 
     @property
     def current(self) -> list[Worker]:
         """Those of the latest attempt, and the launcher."""
-        attempt = self.attempt
-        return [worker for worker in self.all if worker.identity.attempt in (None, attempt)]
+        workers, attempt = self.all, self.attempt
+        earlier = [
+            worker.identity.began for worker in workers if worker.identity.attempt not in (None, attempt)
+        ]
+        since = max(earlier, default=-1)
+        return [
+            worker for worker in workers if worker.identity.attempt is None or worker.identity.began > since
+        ]
 
     @property
     def ranks(self) -> list[Worker]:

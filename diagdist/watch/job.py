@@ -80,7 +80,11 @@ def _watch(
     output.drain()
     guarded(lambda: watcher.conclude(code))
     if not ending:
-        guarded(lambda: leftovers.end_left_ranks(workers, hangs, settings.hang_after, settings.complain))
+        guarded(
+            lambda: leftovers.end_left_ranks(
+                workers, hangs, settings.hang_after, settings.complain, code != 0
+            )
+        )
     return code
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # take_over() must kill before it spends time on these
 
 IDLE_SECONDS = 15  # after which a rank that was left behind has stopped working
 PATIENCE_SECONDS = 120  # after which one that still works is left to it
+PATIENCE_AFTER_SUCCESS = 30  # when it was probably left running on purpose
 _NAMED = 8
 
 Say = Callable[[str], None]
@@ -35,10 +36,12 @@ def end_job(command: int, workers: "Workers", say: Say) -> None:
     say("ended the hung job's command and its children" + (f", among them {_names(ranks)}" if ranks else ""))
 
 
-def end_left_ranks(workers: "Workers", hangs: "Hangs", limit: float, say: Say) -> None:
+def end_left_ranks(
+    workers: "Workers", hangs: "Hangs", limit: float, say: Say, has_failed: bool = True
+) -> None:
     """Once the command has exited. Other work that it leaves running, such as an upload, is its own business."""
-    idle_seconds, deadline = min(IDLE_SECONDS, max(limit, 4)), time.monotonic() + PATIENCE_SECONDS
-    exited_at = time.monotonic()
+    idle_seconds, exited_at = min(IDLE_SECONDS, max(limit, 4)), time.monotonic()
+    deadline = exited_at + (PATIENCE_SECONDS if has_failed else PATIENCE_AFTER_SUCCESS)
     while left := _left_ranks(workers):
         now = time.monotonic()
         # A rank that waits may be waiting for another node, on which a checkpoint is being saved.

@@ -29,6 +29,7 @@ STOPS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGH
 _WITNESS_SECONDS = 0.5  # a scheduler signals one process after another
 _ANSWER_SECONDS = 10
 _POLL_SECONDS = 0.05
+_SI_KERNEL = 128
 _LAST_SECONDS = 20  # that diagdist takes for its report, if it is told to stop after the job has ended
 
 
@@ -150,17 +151,21 @@ class Signals:
             self._has_started.wait()
             assert self._child
             while True:
-                number = _take_signal()
-                if number is None:
+                number, is_from_terminal = _take_signal()
+                if not number:
                     witness.catch_up()
                     continue
-                self._received.put(number)
-                if self._child.returncode is not None and number in (*STOPS, signal.SIGINT):
-                    time.sleep(_LAST_SECONDS)
-                    os._exit(as_shell_code(self._child.returncode))
+                if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, where it stops nothing
+                    self._received.put(number)
+                    if self._child.returncode is not None and number in (*STOPS, signal.SIGINT):
+                        time.sleep(_LAST_SECONDS)
+                        os._exit(as_shell_code(self._child.returncode))
                 if number != signal.SIGCHLD and not _has_reached_job(number, witness):
                     with contextlib.suppress(OSError):
-                        self._child.send_signal(number)
+                        if is_from_terminal and os.getpgid(self._child.pid) == self._child.pid:
+                            os.killpg(self._child.pid, number)
+                        else:
+                            self._child.send_signal(number)
                 if number in (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU):
                     _pause_with(self._child.pid, number)
 
@@ -187,19 +192,20 @@ def _has_reached_job(number: int, witness: Witness) -> bool:
 
 if sys.platform != "win32":
 
-    def _take_signal() -> int | None:
-        """The next one within a second that diagdist has not brought on itself."""
+    def _take_signal() -> tuple[int, bool]:
+        """The next one within a second that diagdist has not brought on itself, and whether a terminal sent it."""
         own_doing = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGXCPU)
         if sys.platform == "linux":
-            found = signal.sigtimedwait(signal.valid_signals(), 1)
-            is_sent = found is not None and found.si_code <= 0 and found.si_pid != os.getpid()
-            return found.si_signo if found and (is_sent or found.si_signo not in own_doing) else None
+            if found := signal.sigtimedwait(signal.valid_signals(), 1):
+                is_sent = found.si_code <= 0 and found.si_pid != os.getpid()
+                if is_sent or found.si_signo not in own_doing:
+                    return found.si_signo, found.si_code == _SI_KERNEL
         else:
             for _ in range(round(1 / _POLL_SECONDS)):
                 for number in signal.sigpending() - set(own_doing):
-                    return int(signal.sigwait([number]))
+                    return int(signal.sigwait([number])), False
                 time.sleep(_POLL_SECONDS)
-            return None
+        return 0, False
 
     def _pause_with(pid: int, number: int) -> None:
         """If this signal pauses the job, pause too, so that the shell gets its terminal back."""

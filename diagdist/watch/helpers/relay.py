@@ -6,6 +6,7 @@ numbers: the bytes so far, and how many of the last ones follow.
 """
 
 # mypy: disable-error-code="attr-defined"
+import contextlib
 import os
 import select
 import sys
@@ -87,6 +88,9 @@ def _write(data: bytes) -> None:
 
 
 if __name__ == "__main__":
+    # So that `pkill -9 python` does not take the job's error output away.
+    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:
+        name.write("stderr-relay")
     relay = Relay(int(sys.argv[1]), int(sys.argv[2]))
     threading.Thread(target=relay.copy).start()
     try:

@@ -10,6 +10,15 @@ import signal
 import sys
 
 
+def _follows_out_of_group(command: int) -> bool:
+    """If the command has left our process group, as `timeout` does, the group's signals no longer reach it."""
+    with contextlib.suppress(OSError):
+        if sys.platform != "win32" and command and os.getpgrp() not in (os.getpgid(command), os.getpid()):
+            os.setpgid(0, 0)
+            return True
+    return False
+
+
 def main(folder: str, limit: float, path: list[str]) -> None:
     command = 0
     with contextlib.suppress(OSError):
@@ -17,7 +26,8 @@ def main(folder: str, limit: float, path: list[str]) -> None:
             if line != "?\n":
                 command = int(line)
             elif sys.platform != "win32":
-                os.write(1, bytes(signal.sigwait([number]) for number in signal.sigpending()) + b"\0")
+                seen = bytes(signal.sigwait([number]) for number in signal.sigpending())
+                os.write(1, b"\0" if _follows_out_of_group(command) else seen + b"\0")
     sys.path[:] = path
     from diagdist.watch import leftovers
 
