@@ -5,9 +5,8 @@ from pathlib import Path
 
 from timing import compare
 
-from diagdist.report import bundle, loading
-from diagdist.report.document import markdown
-from diagdist.report.model import Cell
+from diagdist.model.report import Cell
+from diagdist.report import bundle, loading, markdown
 from diagdist.report.redaction import redact
 
 SAVED = Path(__file__).parents[1] / "tests/data/report-schema-1.json"

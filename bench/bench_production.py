@@ -9,9 +9,9 @@ from timing import compare, python, report
 NODES = """\
 import resource, sys, threading, time
 import torch.distributed as dist
-from diagdist.blame.history import Call, Channel, Entry, Group, History
+from diagdist.model.history import Call, Channel, Entry, Group, History
 from diagdist.recorder.live import Saved
-from diagdist.report.model import Collective, Frame, NodeView, RankState
+from diagdist.model.report import Collective, Frame, NodeView, RankState
 from diagdist.watch import exchange, nodes
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 count, odd, stack = int(sys.argv[1]), 43, (Frame("train.py", 9, "step"),)

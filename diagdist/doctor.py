@@ -10,12 +10,12 @@ from diagdist.blame.results import build_report
 from diagdist.checking import attribution, environment, remedies, reproducers
 from diagdist.checking.schedule import Progress, Schedule
 from diagdist.errors import UsageError
+from diagdist.model.report import Report
 from diagdist.probes import CHECKS
 from diagdist.probes.check import Check, Context, Options
 from diagdist.probes.host.resources import is_constrained
 from diagdist.processes.runner import Runner
 from diagdist.processes.supervisor import Supervisor
-from diagdist.report.model import Report
 
 
 async def diagnose(

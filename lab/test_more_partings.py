@@ -1,8 +1,8 @@
-"""More real jobs whose ranks part ways: sharded ones, and some on a torch that has no flight recorder."""
+"""More real jobs whose ranks diverge: sharded ones, and some on a torch that has no flight recorder."""
 
 import pytest
 from environments import linux_python
-from test_partings import assert_parting, watched
+from test_partings import assert_divergence, watched
 
 
 @pytest.mark.parametrize(
@@ -20,8 +20,8 @@ from test_partings import assert_parting, watched
         ("functional", 2, "rank-stalled", [0], "wait_for_storage()"),
     ],
 )
-def test_a_parting(fault, ranks, cause, culprits, words, tmp_path):
-    assert_parting(watched(tmp_path, fault, ranks)[1], cause, culprits, words)
+def test_a_divergence(fault, ranks, cause, culprits, words, tmp_path):
+    assert_divergence(watched(tmp_path, fault, ranks)[1], cause, culprits, words)
 
 
 @pytest.mark.parametrize("fault", ["helper", "overlap"])
@@ -43,4 +43,4 @@ def test_a_healthy_job_is_left_alone(fault, tmp_path):
 def test_without_a_recorder(torch, fault, ranks, cause, culprits, tmp_path):
     if (torch, fault) == ("1.13.1", "groups"):
         pytest.skip("this gloo does not hang, but raises an error about the size of an address")
-    assert_parting(watched(tmp_path, fault, ranks, python=linux_python(torch))[1], cause, culprits, "")
+    assert_divergence(watched(tmp_path, fault, ranks, python=linux_python(torch))[1], cause, culprits, "")

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 from diagdist.agent import record
 from diagdist.agent.record import Counters, Failures, Identity, Raised, Request, Status
+from diagdist.model.report import Frame
 from diagdist.observe import hangs, workers
 from diagdist.observe.usage import Usage
 from diagdist.observe.workers import Stop
 from diagdist.processes import live_stacks, trees
-from diagdist.report.model import Frame
 from diagdist.watch import local
 from diagdist.watch.watcher import Settings, Watcher
 

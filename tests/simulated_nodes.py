@@ -4,12 +4,12 @@ import asyncio
 import time
 from dataclasses import replace
 
-from diagdist.cluster import merge, transport
-from diagdist.cluster.hub import Hub
-from diagdist.cluster.messages import Description, Dialled, Hello, Launched, Link, Time
+from diagdist.cluster import transport
+from diagdist.cluster.hub import Hub, completed
 from diagdist.cluster.node import follow
+from diagdist.cluster.transport import Description, Dialled, Hello, Launched, Link, Time
 from diagdist.launch_config import LaunchConfig
-from diagdist.report.model import Environment, Result
+from diagdist.model.report import Environment, Result
 
 LAYOUT = LaunchConfig(2, 2, 0, 1, "static", "sim0", 0)
 REACHED = [Result(id=f"cluster.master-{name}", status="pass", summary="fine") for name in ("name", "port")]
@@ -61,6 +61,4 @@ async def simulate(count, odd=None, before=None, layout=None, deadline=None):
     nodes = (_node(port, layout, number, **(odd or {} if number == 2 else {})) for number in range(count))
     shared = (await asyncio.gather(*nodes, return_exceptions=True))[0].report
     await hub
-    return merge.completed(
-        [*REACHED, *shared.results], Environment("Linux", "3.11.7", "2.13.0"), shared.hosts, 0
-    )
+    return completed([*REACHED, *shared.results], Environment("Linux", "3.11.7", "2.13.0"), shared.hosts, 0)

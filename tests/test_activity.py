@@ -6,9 +6,9 @@ import socket
 import pytest
 from harness import linux_only, wait_until
 
-from diagdist.observe import sockets
-from diagdist.observe.activity import Activity
+from diagdist.observe import usage
 from diagdist.observe.hangs import WINDOW_SECONDS
+from diagdist.observe.usage import Activity
 
 
 def answers(windows, is_awaited_here=True):
@@ -76,5 +76,5 @@ def test_traffic_with_the_store_is_no_work():
     ):
         client.sendall(bytes(5000))
         inode = os.fstat(client.fileno()).st_ino
-        wait_until(lambda: sockets.traffic(but_for_ports=()).get(inode, 0) >= 5000)
-        assert inode not in sockets.traffic(but_for_ports=[server.getsockname()[1]])
+        wait_until(lambda: usage.traffic(but_for_ports=()).get(inode, 0) >= 5000)
+        assert inode not in usage.traffic(but_for_ports=[server.getsockname()[1]])

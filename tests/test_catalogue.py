@@ -2,7 +2,7 @@
 
 import pytest
 
-from diagdist.causes import catalogue, matching, searching
+from diagdist.causes import catalogue, literals, matching
 from diagdist.causes.loading import CatalogueError, load
 from diagdist.probes import CHECKS
 
@@ -75,7 +75,7 @@ def test_the_search_without_its_library_finds_the_same(monkeypatch):
         ["Error: ", "or: no", "absent", "\N{DEGREE SIGN}C"],
         "KeyError: no key at 90 \N{DEGREE SIGN}C \udc80",
     )
-    for has_automaton in (searching.HAS_AUTOMATON, False):
-        monkeypatch.setattr(searching, "HAS_AUTOMATON", has_automaton)
-        assert searching.Needles(texts).numbers_in(line) == [0, 1, 3]
-        assert list(searching.Needles(texts).positions_in(b"absent\nKeyError: \nabsent")) == [0, 10, 18]
+    for has_automaton in (literals.HAS_AUTOMATON, False):
+        monkeypatch.setattr(literals, "HAS_AUTOMATON", has_automaton)
+        assert literals.LiteralSearch(texts).numbers_in(line) == [0, 1, 3]
+        assert list(literals.LiteralSearch(texts).positions_in(b"absent\nKeyError: \nabsent")) == [0, 10, 18]

@@ -13,9 +13,9 @@ from simulated_nodes import LAYOUT, simulate
 
 from diagdist import launch_config
 from diagdist.cluster import judge_network, transport
-from diagdist.cluster.messages import Description, Hello, Launched, Node
+from diagdist.cluster.transport import Description, Hello, Launched, Node
+from diagdist.model.report import Environment, RankState, Result
 from diagdist.report import terminal
-from diagdist.report.model import Environment, RankState, Result
 from diagdist.report.redaction import redact
 
 STATIC = ("--master_addr=node0", "--master-port=29500")

@@ -5,8 +5,8 @@ import pytest
 from diagdist.blame import decide as rules
 from diagdist.blame import results
 from diagdist.blame.evidence import Evidence
+from diagdist.model.report import Collective, Environment, RankRange, RankState
 from diagdist.report import json_format
-from diagdist.report.model import Collective, Environment, RankRange, RankState
 
 BARRIER = Collective(name="barrier")
 WAITS = {"kind": "waiting", "collective": BARRIER}

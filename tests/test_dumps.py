@@ -9,9 +9,8 @@ from harness import CHECKOUT, diagdist
 from made_up_dumps import STARTED, call, waits, write
 
 from diagdist.logs.explain import explain
-from diagdist.recorder.places import place_of
-from diagdist.report import json_format, terminal
-from diagdist.report.document import html, markdown
+from diagdist.recorder.live import place_of
+from diagdist.report import html, json_format, markdown, terminal
 
 RECORDED = CHECKOUT / "tests/data/dumps"
 STEPS = [call(), call("broadcast", 11)] * 3

@@ -14,8 +14,8 @@ from diagdist.blame.results import build_report
 from diagdist.causes import matching
 from diagdist.logs.explain import explain, judge
 from diagdist.logs.reader import Reader
+from diagdist.model.report import Environment, RankState, Result
 from diagdist.report import markers, terminal
-from diagdist.report.model import Environment, RankState, Result
 
 LOGS = CHECKOUT / "tests/data/logs"
 CAUSES = {

@@ -16,7 +16,7 @@ from rich.console import Console
 from test_explain import RAISED, raised, read
 
 from diagdist.errors import UsageError
-from diagdist.logs import unpacking
+from diagdist.logs import sources
 from diagdist.logs.explain import explain
 
 if sys.version_info >= (3, 14):
@@ -140,7 +140,7 @@ def test_what_unpacks_beyond_the_limits_is_refused(tmp_path, monkeypatch):
         nested = gzip.compress(nested)
     with pytest.raises(UsageError, match="limit"):
         verdict(tmp_path, nested)
-    monkeypatch.setattr(unpacking, "ALLOWED_BYTES", 2**20)
+    monkeypatch.setattr(sources, "ALLOWED_BYTES", 2**20)
     with pytest.raises(UsageError, match="limit"):
         verdict(tmp_path, bz2.compress(b"step 1\n" * 3_000_000))
 

@@ -10,9 +10,9 @@ from harness import ALL_REDUCE_JOB, NO_LIBUV, TORCHRUN, doctor, execute, posix_o
 
 from diagdist.fixes import culprits
 from diagdist.fixes.applying import HOOKS
+from diagdist.model.report import Environment, Fix, Report, Result
 from diagdist.report import shells
 from diagdist.report.findings import best_fixes
-from diagdist.report.model import Environment, Fix, Report, Result
 
 
 @posix_only

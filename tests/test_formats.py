@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from diagdist.errors import UsageError
-from diagdist.report import bundle, json_format, junit, loading, terminal
-from diagdist.report.document import html, markdown
-from diagdist.report.model import Cause, Environment, Fix, Frame, RankState, Report, Reproducer, Result
+from diagdist.model.report import Cause, Environment, Fix, Frame, RankState, Report, Reproducer, Result
+from diagdist.report import bundle, html, json_format, junit, loading, markdown, terminal
 
 SAVED = CHECKOUT / "tests/data/report-schema-1.json"
 ATTACK = "````\n</details><script>x</script> ` @octocat #12 | [red]a[/red] ![i](http://e.example)"

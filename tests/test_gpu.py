@@ -9,12 +9,11 @@ import pytest
 from diagdist.checking.schedule import timed
 from diagdist.probes import CHECKS
 from diagdist.probes.check import Context, Options
-from diagdist.probes.evidence import broken
-from diagdist.probes.facts import Facts
-from diagdist.probes.gpu import compute, health, pairs, settings
-from diagdist.probes.gpu.survey import Gpu, Survey, parse_listing, with_free_memory
-from diagdist.processes.journal import Record
-from diagdist.processes.outcome import Outcome
+from diagdist.probes.facts import Facts, Gpu, Survey
+from diagdist.probes.gpu import compute, health, settings
+from diagdist.probes.gpu.survey import parse_listing, with_free_memory
+from diagdist.probes.judging import broken
+from diagdist.processes.outcome import Outcome, Record
 
 LISTING = "GPU-aaa, NVIDIA A100, 40000, 535.104.05\nGPU-bbb, NVIDIA A100, 300, 535.104.05\n"
 ATTACHED = parse_listing(LISTING).attached
@@ -162,7 +161,7 @@ def test_pairs_find_the_gpu_or_the_link(count, fails, gpus, links):
     async def works(pair):
         return not fails(pair)
 
-    found = asyncio.run(pairs.search(range(count), works))
+    found = asyncio.run(compute.search(range(count), works))
     assert (found.gpus, found.links) == (gpus, links)
 
 

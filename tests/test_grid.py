@@ -6,9 +6,8 @@ import jsonschema
 import pytest
 from harness import CHECKOUT, diagdist
 
-from diagdist.report import bundle, grid, terminal
-from diagdist.report.grid import boundary
-from diagdist.report.model import Environment, Fix, Report, Result
+from diagdist.model.report import Environment, Fix, Report, Result
+from diagdist.report import boundary, bundle, grid, terminal
 
 
 def report(system, torch, status, python="3.10"):

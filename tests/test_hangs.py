@@ -6,8 +6,8 @@ import pytest
 from recorded_job import BUSY, IN_BARRIER, IN_CHECKPOINT, IN_SYNCHRONIZE, PARENT, Rank, RecordedJob
 
 from diagdist.agent.record import Identity
+from diagdist.model.report import Frame
 from diagdist.observe.usage import Usage
-from diagdist.report.model import Frame
 from diagdist.watch.transitions import State
 
 SLEEPS = Rank()

@@ -20,7 +20,7 @@ from harness import (
     replacing,
 )
 
-from diagdist.probes.host import connections
+from diagdist.probes.host import resources
 from diagdist.probes.host.variables import judge_variables
 
 SILENT_RESOLVER = (
@@ -229,7 +229,7 @@ def test_settings_that_change_a_plain_torchrun(settings, status):
 
 
 def test_a_full_table_of_connections_is_a_warning():
-    assert [bool(connections.judge_table(used, 1000)) for used in (500, 999)] == [False, True]
+    assert [bool(resources.judge_table(used, 1000)) for used in (500, 999)] == [False, True]
 
 
 @needs_namespaces

@@ -5,9 +5,8 @@ from harness import diagdist
 
 from diagdist.errors import UsageError
 from diagdist.matrix import plan
-from diagdist.report import grid, terminal
-from diagdist.report.grid import boundary
-from diagdist.report.model import Environment, Report, Result
+from diagdist.model.report import Environment, Report, Result
+from diagdist.report import boundary, grid, terminal
 
 START = 'os: ubuntu-24.04\npython: "3.11"\n'
 

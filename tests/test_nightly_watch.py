@@ -6,8 +6,8 @@ import pytest
 from servers import TOKEN, GitHub
 
 from diagdist.github import publishing
+from diagdist.model.report import Cell, Environment, Report, Reproducer, Result
 from diagdist.report import grid
-from diagdist.report.model import Cell, Environment, Report, Reproducer, Result
 
 PASSED = Result(id="launch.static", status="pass", summary="it runs")
 

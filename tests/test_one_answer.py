@@ -9,11 +9,10 @@ import pytest
 from harness import TORCHRUN, diagdist, doctor, posix_only, sabotaged_python
 
 from diagdist.cluster import judge_network
-from diagdist.cluster.messages import Hello, Launched, Node
 from diagdist.cluster.steps import shortened
-from diagdist.probes.evidence import broken
-from diagdist.processes.journal import Record
-from diagdist.processes.outcome import Outcome
+from diagdist.cluster.transport import Hello, Launched, Node
+from diagdist.probes.judging import broken
+from diagdist.processes.outcome import Outcome, Record
 from diagdist.testing.verdict import Ending, Run, conclude
 
 ERRORS = ("RuntimeError: Socket Timeout", "RuntimeError: ifa != nullptr. Unable to find address for: eth9")

@@ -1,4 +1,4 @@
-"""`diagdist run` on real jobs whose ranks part ways. lab/test_more_partings.py has more, and lab/test_gpus.py NCCL's."""
+"""`diagdist run` on real jobs whose ranks diverge. lab/test_more_partings.py has more, and lab/test_gpus.py NCCL's."""
 
 import json
 import socket
@@ -24,7 +24,7 @@ def watched(folder, fault, ranks=2, *flags, python=sys.executable, variables=Non
     return run, json.loads((folder / "out/report.json").read_text())
 
 
-def assert_parting(report, cause, culprits, words):
+def assert_divergence(report, cause, culprits, words):
     result = report["results"][0]
     assert (result["cause"], result["culprits"]) == (cause, culprits)
     assert words in result["summary"]
@@ -55,9 +55,9 @@ def assert_parting(report, cause, culprits, words):
         ("handled", 2, "rank-stalled", [0], "wait_for_storage()"),
     ],
 )
-def test_a_parting(fault, ranks, cause, culprits, words, tmp_path):
+def test_a_divergence(fault, ranks, cause, culprits, words, tmp_path):
     _, report = watched(tmp_path, fault, ranks)
-    assert_parting(report, cause, culprits, words)
+    assert_divergence(report, cause, culprits, words)
     assert all(result["due_to"] for result in report["results"][1:])
 
 
@@ -82,14 +82,14 @@ def test_a_job_that_is_stopped_during_a_notice_keeps_that_diagnosis(tmp_path):
         wait_until(lambda: "[slow-rank-timeout]" in log.read_text() or job.poll() is not None)
         job.terminate()
     tracked.assert_clean(files=False)
-    assert_parting(
+    assert_divergence(
         json.loads((tmp_path / "out/report.json").read_text()), "slow-rank-timeout", [0], "shuffle_slowly()"
     )
 
 
 def test_an_extra_call_is_found_long_after_and_shown_last(tmp_path):
     run, report = watched(tmp_path, "extra")
-    assert_parting(
+    assert_divergence(
         report, "rank-conditional-collective", [1], "only rank 1 called all_reduce() in report_progress()"
     )
     assert "25 calls later" in report["results"][0]["summary"]
@@ -106,7 +106,7 @@ def test_an_extra_call_is_found_long_after_and_shown_last(tmp_path):
 def test_the_last_attempt_leads(tmp_path):
     fresh_store = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": 1}
     _, report = watched(tmp_path, "restart", 2, "--max-restarts=1", variables=fresh_store)
-    assert_parting(report, "rank-stalled", [0], "wait_for_storage()")
+    assert_divergence(report, "rank-stalled", [0], "wait_for_storage()")
     assert (report["results"][1]["status"], "first attempt" in report["results"][1]["summary"]) == (
         "warn",
         True,
@@ -115,7 +115,7 @@ def test_the_last_attempt_leads(tmp_path):
 
 def test_a_straggler_is_a_warning(tmp_path):
     run, report = watched(tmp_path, "straggler")
-    assert_parting(report, "straggler", [0], "shuffle_slowly()")
+    assert_divergence(report, "straggler", [0], "shuffle_slowly()")
     assert (run.code, report["results"][0]["status"]) == (0, "warn")
 
 

@@ -14,10 +14,8 @@ from harness import CHECKOUT, Tracked, posix_only
 from diagdist.matrix import commands, plan, recording, suite
 from diagdist.matrix.expectations import Expectations
 from diagdist.matrix.log import Log
-from diagdist.report import grid, terminal
-from diagdist.report.document import markdown
-from diagdist.report.grid import compare
-from diagdist.report.model import Cause, Environment, Report, Result
+from diagdist.model.report import Cause, Environment, Report, Result
+from diagdist.report import compare, grid, markdown, terminal
 
 PYTEST = "python -m pytest -p no:cacheprovider"
 HEALTHY = Report(

@@ -7,8 +7,8 @@ from harness import doctor, needs_namespaces, python_with
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from diagdist.report.document import markdown
-from diagdist.report.model import Environment, Report, Reproducer, Result
+from diagdist.model.report import Environment, Report, Reproducer, Result
+from diagdist.report import markdown
 from diagdist.report.redaction import Identity, redact
 
 ME = Identity(("zelda",), ("hyrule7.corp.example",), ("/data/people/zelda",), ("opensesame99",))

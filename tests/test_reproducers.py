@@ -6,9 +6,9 @@ import pytest
 from harness import diagdist, execute, linux_only, posix_only, sabotaged_python, variant
 
 from diagdist.checking import reproducers
+from diagdist.model.report import Environment, Result
 from diagdist.probes import CHECKS
 from diagdist.probes.check import Live
-from diagdist.report.model import Environment, Result
 
 LIVE = [check.id for check in CHECKS.values() if isinstance(check.how, Live)]
 ENVIRONMENT = Environment("Linux", "3.11.7", "2.13.0")

@@ -10,9 +10,9 @@ from harness import CHECKOUT, DIAGDIST, diagdist, needs_namespaces
 from test_cluster import on_hosts
 
 from diagdist.blame.results import build_report
+from diagdist.model.report import Collective, Environment, Frame, NodeView, RankState
 from diagdist.report import json_format, markers
-from diagdist.report.model import Collective, Environment, Frame, NodeView, RankState
-from diagdist.report.shared_folder import SharedFolder
+from diagdist.report.bundle import SharedFolder
 from diagdist.watch import exchange, nodes
 
 JOB = CHECKOUT / "tests/data/nodes_job.py"

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 from recorded_job import BUSY, IN_BARRIER, PARENT, Rank, RecordedJob
 
+from diagdist.model.report import Frame
 from diagdist.observe.usage import Usage
 from diagdist.report import terminal
-from diagdist.report.model import Frame
 from diagdist.report.redaction import redact
 from diagdist.watch.transitions import Action, Look, Memory, State, step
 

@@ -11,9 +11,9 @@ import yaml
 from harness import CHECKOUT, execute, posix_only
 from servers import TOKEN, GitHub
 
-from diagdist.github import artifacts, inputs
+from diagdist.github import inputs, runner
+from diagdist.model.report import Cell, Environment, Report, Result
 from diagdist.report import bundle, loading
-from diagdist.report.model import Cell, Environment, Report, Result
 
 WORKFLOW = yaml.safe_load((CHECKOUT / ".github/workflows/distributed.yml").read_text())
 JOBS = WORKFLOW["jobs"]
@@ -155,7 +155,7 @@ def gather(folder, results_by_attempt):
             results=(result,),
             cell=Cell(**cell),
         )
-        bundle.write(folder / "reports" / artifacts.name("diagdist", "cell", str(attempt)), report, {})
+        bundle.write(folder / "reports" / runner.name("diagdist", "cell", str(attempt)), report, {})
     return step(folder, "gather", "reports", plan=json.dumps({"include": [cell]}), cells_result="success")
 
 

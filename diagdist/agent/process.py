@@ -36,7 +36,7 @@ class Agent:
         self.folder, self._parts, self._watcher = folder, parts, watcher
         self.calls = calls.Calls()
         self._exceptions = Exceptions(self._save_failures, self._issued)
-        self._has_tapped_native = self._has_tapped_c10d = False
+        self._has_tapped_c10d = False
         self._crash_file: _KeptFile | None = None
         self._abort_hook: AbortHook | None = None
         self._has_inherited_group = False

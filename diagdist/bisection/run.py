@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,16 +11,17 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from diagdist.bisection import releases, search, summary
-from diagdist.bisection.memory import Memory
+from diagdist.bisection import releases, search
 from diagdist.bisection.releases import Release
-from diagdist.bisection.search import Bounds, Verdict
+from diagdist.bisection.search import Bounds, Memory, Verdict
 from diagdist.bisection.trials import Quiet, Tester, Trial, with_own_words
-from diagdist.blame.results import build_report
+from diagdist.blame.results import build_report, with_cause
 from diagdist.errors import UsageError
 from diagdist.matrix.plan import Cell, Matrix
-from diagdist.report.model import Report
-from diagdist.report.wording import counted
+from diagdist.model.report import UNKNOWN, Environment, Report, Result
+from diagdist.report.wording import abbreviate, counted
+
+_REPOSITORY = "https://github.com/pytorch/pytorch"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,12 +84,12 @@ class _Search:
         is_steady = (again[good].verdict, again[bad].verdict) == ("good", "bad")
         nightlies = await self._among_nightlies(bounds, of_oldest) if is_steady else None
         self._memory.forget()
-        found = summary.Found(good=good, bad=bad, bounds=bounds, trials=self._trials, again=again)
-        first = summary.result(found, question.check, question.plan, question.cell.python)
-        more = [summary.for_nightlies(nightlies, of_oldest)] if nightlies else []
+        found = Found(good=good, bad=bad, bounds=bounds, trials=self._trials, again=again)
+        first = result(found, question.check, question.plan, question.cell.python)
+        more = [for_nightlies(nightlies, of_oldest)] if nightlies else []
         shown = self._failure([again[bad], self._trials[bad], again[good]])
         results = [first, *more, *(shown.results if shown else ())]
-        environment = shown.environment if shown else summary.bare_environment(bad, question.cell.python)
+        environment = shown.environment if shown else bare_environment(bad, question.cell.python)
         return build_report("bisect", results, environment, time.monotonic() - began)
 
     def _from_to(self, oldest: str, newest: str, with_nightlies: bool) -> list[str]:
@@ -171,3 +173,81 @@ def _steps(count: int) -> int:
 
 def _size(count: int) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Found:
+    good: str
+    bad: str
+    bounds: Bounds
+    trials: Mapping[str, Trial]
+    again: Mapping[str, Trial]  # the second runs of the two
+
+
+def result(found: Found, check: str | None, plan: Matrix, python: str) -> Result:
+    commands = plan.test
+    install = " ".join(item if item.startswith("-") else shlex.quote(item) for item in plan.install)
+    bounds, good, bad = found.bounds, found.good, found.bad
+    summary = _boundary(bounds, "good" if good == bounds.older else "bad", "release")
+    tried = sorted(found.trials.items(), key=lambda item: Version(item[0]))
+    details = {
+        "good": good,
+        "bad": bad,
+        "tested": f"{check or '; '.join(commands)}, on Python {python}",
+        "tried": ", ".join(
+            f"{version} {trial.verdict}" for version, trial in tried if trial.verdict != "skip"
+        ),
+        "skipped": abbreviate(
+            [f"{version} ({trial.why})" for version, trial in tried if trial.verdict == "skip"], 8
+        ),
+        "changes": _changes(bounds),
+        "reproduce": ""
+        if check
+        else "\n".join([*plan.setup, f"pip install torch=={bad} {install}".strip(), *commands]),
+    }
+    first = Result(
+        id="bisect.boundary", status="pass", summary=summary, details={k: v for k, v in details.items() if v}
+    )
+    changed = [
+        f"{version} was {found.trials[version].verdict} and then {trial.verdict}"
+        for version, trial in found.again.items()
+        if trial.verdict != found.trials[version].verdict
+    ]
+    if not changed:
+        return first
+    summary = (
+        f"The result is flaky, and cannot be trusted: torch {', and '.join(changed)}. "
+        f"The search had ended at {bounds.older} and {bounds.newer}"
+    )
+    return with_cause(replace(first, status="warn", summary=summary, is_likely=True), "intermittent-failure")
+
+
+def for_nightlies(bounds: Bounds, of_oldest: Verdict) -> Result:
+    summary = _boundary(bounds, of_oldest, "build") + ". Each nightly was run once"
+    return Result(
+        id="bisect.nightlies", status="pass", summary=summary, details={"changes": _changes(bounds)}
+    )
+
+
+def _boundary(bounds: Bounds, of_oldest: Verdict, noun: str) -> str:
+    of_newest = "bad" if of_oldest == "good" else "good"
+    text = f"torch {bounds.older} is the last {of_oldest} {noun}, and {bounds.newer} is the first {of_newest} one"
+    if bounds.between:
+        text += f" that could be tested. The change may be in any that was skipped: {abbreviate(bounds.between, 12)}"
+    return text
+
+
+def _changes(bounds: Bounds) -> str:
+    """A nightly has no tag, so its changes are found by date."""
+    older, newer = Version(bounds.older), Version(bounds.newer)
+    if not (older.is_devrelease or newer.is_devrelease):
+        return f"{_REPOSITORY}/compare/v{older}...v{newer}"
+    dates = {"since": older.dev, "until": newer.dev}
+    query = "&".join(
+        f"{name}={day // 10000}-{day // 100 % 100:02}-{day % 100:02}" for name, day in dates.items() if day
+    )
+    return f"{_REPOSITORY}/commits/nightly?{query}"
+
+
+def bare_environment(torch: str, python: str) -> Environment:
+    return Environment(UNKNOWN, python, torch)

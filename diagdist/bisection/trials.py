@@ -11,16 +11,15 @@ from diagdist.blame.results import with_cause
 from diagdist.errors import UsageError
 from diagdist.logs.explain import judge
 from diagdist.logs.reader import Reader
-from diagdist.matrix import recording, sources, suite
+from diagdist.matrix import recording, suite, wheels
 from diagdist.matrix.environment import CellEnvironment
 from diagdist.matrix.expectations import Expectations
 from diagdist.matrix.installer import NotInstalled
 from diagdist.matrix.log import Log
-from diagdist.matrix.plan import Cell, Matrix
+from diagdist.matrix.plan import Cell, Checks, Matrix
 from diagdist.matrix.run import prepare_project, run_doctor
-from diagdist.matrix.settings import Checks
+from diagdist.model.report import PROJECT_TESTS, Report, Result
 from diagdist.probes.check import Options
-from diagdist.report.model import PROJECT_TESTS, Report, Result
 from diagdist.report.sanitize import one_line
 
 SKIP_CODE = 125  # as for `git bisect run`
@@ -91,12 +90,12 @@ class Tester:
 
     def _not_installed(self, obstacle: NotInstalled, release: Release) -> Trial:
         """Every further release would be skipped for the same reason, if the source or the disk is at fault."""
-        sources.why_unreachable.cache_clear()
-        if reason := sources.why_unreachable(release.source):
+        wheels.why_unreachable.cache_clear()
+        if reason := wheels.why_unreachable(release.source):
             raise UsageError(reason)
         if "No space left on device" in obstacle.log:
             raise UsageError(f"{self._environments}: the disk is full; run the same command with --discard")
-        return Trial("skip", str(obstacle).removesuffix(f". {sources.ADVICE}"))
+        return Trial("skip", str(obstacle).removesuffix(f". {wheels.ADVICE}"))
 
 
 def _judge_check(check: str, report: Report) -> Trial:

@@ -8,17 +8,17 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from diagdist.blame import mismatches, sequences, wait_graph
+from diagdist.blame import calls, wait_graph
 from diagdist.blame.evidence import Evidence, is_numbered
 from diagdist.blame.failures import Strength, error_key, is_abort, is_timeout, is_victim, ranks_of, strength
-from diagdist.blame.history import Parting, PartingKind
 from diagdist.blame.waits import JOINING, is_in_data_loader
 from diagdist.causes import gpu_memory, matching
-from diagdist.report.model import RankState
+from diagdist.model.history import Divergence, DivergenceKind
+from diagdist.model.report import RankState
 
 # These errors say that calls differ, and the histories can say how.
 _MISMATCHES = ("collective-shape-mismatch", "rank-conditional-collective")
-_CAUSE_OF_PARTING: dict[PartingKind, str] = {
+_CAUSE_OF_DIVERGENCE: dict[DivergenceKind, str] = {
     "extra": "rank-conditional-collective",
     "missing": "rank-conditional-collective",
     "order": "rank-conditional-collective",
@@ -35,7 +35,7 @@ _CAUSE_OF_PARTING: dict[PartingKind, str] = {
     "stuck-link": "link-stalled",
     "unseen": "collective-stalled",
 }
-_CAUSE_OF_COMPARISON: dict[sequences.Kind, str] = {
+_CAUSE_OF_COMPARISON: dict[calls.ComparisonKind, str] = {
     "operation": "rank-conditional-collective",
     "barrier": "rank-conditional-collective",
     "size": "collective-shape-mismatch",
@@ -55,8 +55,8 @@ class Diagnosis:
     victims: tuple[RankState, ...] = ()
     silent: tuple[int, ...] = ()
     is_likely: bool = False  # it is an inference
-    parting: Parting | None = None  # what the histories show
-    comparison: sequences.Comparison | None = None  # what the numbers of single calls show
+    divergence: Divergence | None = None  # what the histories show
+    comparison: calls.Comparison | None = None  # what the numbers of single calls show
     hang: "Diagnosis | None" = None  # the one that the failure has led to
     rule: str = ""
 
@@ -97,11 +97,11 @@ def calls_differ(evidence: Evidence) -> Diagnosis | None:
         return None
     if not (first or evidence.victims):
         return None
-    parting = wait_graph.conflicting_groups(evidence.histories)
-    parting = parting or mismatches.find(evidence.histories, has_failed=first is not None)
-    if parting is None:
+    divergence = wait_graph.conflicting_groups(evidence.histories)
+    divergence = divergence or calls.find(evidence.histories, has_failed=first is not None)
+    if divergence is None:
         return None
-    return _from_parting(parting, [*evidence.victims, *evidence.failures, *evidence.others])
+    return _from_divergence(divergence, [*evidence.victims, *evidence.failures, *evidence.others])
 
 
 def last_calls_differ(evidence: Evidence) -> Diagnosis | None:
@@ -113,7 +113,7 @@ def last_calls_differ(evidence: Evidence) -> Diagnosis | None:
         *filter(is_victim, evidence.failures),
         *(s for s in evidence.activities if s.kind == "waiting"),
     ]
-    comparison = sequences.compare(waiting, [state for state in evidence.others if state.kind == "idle"])
+    comparison = calls.compare(waiting, [state for state in evidence.others if state.kind == "idle"])
     if comparison is None:
         return None
     at_fault = ranks_of(comparison.culprits)
@@ -178,23 +178,23 @@ def held_exception(evidence: Evidence) -> Diagnosis | None:
 
 def blocked_calls(evidence: Evidence) -> Diagnosis | None:
     """The histories show ranks that wait for each other, for a device or a link, or for ranks that are not seen."""
-    parting = evidence.blockage
-    if parting is None or parting.kind == "absent" or _has_lost_a_peer(evidence):
+    divergence = evidence.blockage
+    if divergence is None or divergence.kind == "absent" or _has_lost_a_peer(evidence):
         return None
-    if parting.kind == "unseen" and silent_ranks(evidence):
+    if divergence.kind == "unseen" and silent_ranks(evidence):
         return None
-    return replace(_from_parting(parting, evidence.victims), silent=evidence.silent)
+    return replace(_from_divergence(divergence, evidence.victims), silent=evidence.silent)
 
 
 def absent_rank(evidence: Evidence) -> Diagnosis | None:
     """Ranks wait for one that is in no collective: it has stalled, is slow, or has left."""
     if not evidence.victims:
         return None
-    suspects, parting = evidence.described, evidence.blockage
-    if parting and parting.kind == "absent":
-        suspects = [state for state in suspects if state.rank in parting.culprits]
+    suspects, divergence = evidence.described, evidence.blockage
+    if divergence and divergence.kind == "absent":
+        suspects = [state for state in suspects if state.rank in divergence.culprits]
     else:
-        parting = None
+        divergence = None
     causes = {"idle": "rank-stalled", "running": "slow-rank-timeout", "finished": "rank-left-early"}
     for kind in ["finished"] if _has_lost_a_peer(evidence) else causes:
         culprits = tuple(state for state in suspects if state.kind == kind)
@@ -204,7 +204,9 @@ def absent_rank(evidence: Evidence) -> Diagnosis | None:
         if kind == "idle" and all(is_in_data_loader(state.frames) for state in culprits):
             cause = "dataloader-stalled"
         is_likely = any(state.is_doubtful for state in culprits)
-        return _of_waiting(evidence, cause=cause, culprits=culprits, parting=parting, is_likely=is_likely)
+        return _of_waiting(
+            evidence, cause=cause, culprits=culprits, divergence=divergence, is_likely=is_likely
+        )
     return None
 
 
@@ -293,15 +295,15 @@ def _of_waiting(evidence: Evidence, culprits: tuple[RankState, ...] = (), **fiel
     return Diagnosis(culprits=culprits, victims=victims, silent=evidence.silent, **fields)
 
 
-def _from_parting(parting: Parting, states: Sequence[RankState]) -> Diagnosis:
+def _from_divergence(divergence: Divergence, states: Sequence[RankState]) -> Diagnosis:
     """Of a rank's states, the first is taken."""
     by_rank = {state.rank: state for state in reversed(states) if state.rank is not None}
-    culprits = [by_rank.pop(rank, _only_rank(rank)) for rank in parting.culprits]
+    culprits = [by_rank.pop(rank, _only_rank(rank)) for rank in divergence.culprits]
     victims = [state for _, state in sorted(by_rank.items()) if state.kind == "waiting" or state.has_failed]
-    cause = _CAUSE_OF_PARTING[parting.kind]
-    if parting.kind == "missing" and parting.usual.entry and parting.usual.entry.call.is_backward:
+    cause = _CAUSE_OF_DIVERGENCE[divergence.kind]
+    if divergence.kind == "missing" and divergence.usual.entry and divergence.usual.entry.call.is_backward:
         cause = "uneven-inputs"
-    return Diagnosis(cause=cause, culprits=tuple(culprits), victims=tuple(victims), parting=parting)
+    return Diagnosis(cause=cause, culprits=tuple(culprits), victims=tuple(victims), divergence=divergence)
 
 
 def _refined(failure: RankState, evidence: Evidence) -> str:

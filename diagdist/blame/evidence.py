@@ -6,9 +6,9 @@ from functools import cached_property
 
 from diagdist import causes
 from diagdist.blame.failures import failures_in_order, is_abort, is_victim, most_telling, ranks_of
-from diagdist.blame.history import Histories, Parting
 from diagdist.blame.wait_graph import WaitGraph
-from diagdist.report.model import NodeView, RankState
+from diagdist.model.history import Divergence, Histories
+from diagdist.model.report import NodeView, RankState
 
 _WATCHDOG_SECONDS = 4  # a rank that aborts after waiting this long has timed out
 
@@ -109,10 +109,10 @@ class Evidence:
         return tuple(sorted(existing - heard))
 
     @cached_property
-    def blockage(self) -> Parting | None:
+    def blockage(self) -> Divergence | None:
         """Where the waits lead, by the ranks' histories."""
         waiting = ranks_of(self.victims)
-        return WaitGraph(self.histories, waiting, waiting | ranks_of(self.described)).parting()
+        return WaitGraph(self.histories, waiting, waiting | ranks_of(self.described)).divergence()
 
 
 def is_numbered(state: RankState) -> bool:

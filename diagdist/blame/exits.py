@@ -2,7 +2,7 @@
 
 import signal
 
-from diagdist.report.model import Kind
+from diagdist.model.report import Kind
 
 WINDOWS_CRASH = 0xC0000000  # statuses from here on are unhandled exceptions
 _CAUSES = {"SIGKILL": "worker-killed", "SIGXCPU": "resource-limit", "SIGXFSZ": "resource-limit"}

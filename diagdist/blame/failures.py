@@ -5,7 +5,7 @@ import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from diagdist import causes
-from diagdist.report.model import RankState
+from diagdist.model.report import RankState
 
 
 class Strength(enum.IntEnum):

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import diagdist
 from diagdist import causes
-from diagdist.blame import parting_sentences, sentences, timelines
+from diagdist.blame import sentences, timelines
 from diagdist.blame.decide import Diagnosis, decide
 from diagdist.blame.evidence import Evidence
 from diagdist.blame.failures import Strength, error_key, is_victim, ranks_of, strength
 from diagdist.causes import gpu_memory
-from diagdist.report import stacks
-from diagdist.report.model import (
+from diagdist.model import stacks
+from diagdist.model.report import (
     SCHEMA,
     Environment,
     Fix,
@@ -99,26 +99,26 @@ def of_hang(diagnosis: Diagnosis, evidence: Evidence, family: str) -> Result:
     )
     if loaders:
         result = with_sentence(result, sentences.story(loaders[:1]))
-    if diagnosis.silent and not (diagnosis.parting and diagnosis.parting.kind == "unseen"):
+    if diagnosis.silent and not (diagnosis.divergence and diagnosis.divergence.kind == "unseen"):
         result = with_sentence(result, f"Nothing is known here of {name_ranks(diagnosis.silent)}")
     if logged := next((state for state in states if state.line), None):
         result = replace(result, file=logged.file, line=logged.line)
-    if diagnosis.parting:
-        found, first_difference = timelines.timelines(diagnosis.parting, evidence.histories)
+    if diagnosis.divergence:
+        found, first_difference = timelines.timelines(diagnosis.divergence, evidence.histories)
         result = replace(result, timelines=found, first_difference=first_difference if found else None)
     return with_cause(with_culprits(result, diagnosis), diagnosis.cause)
 
 
 def _describe_hang(diagnosis: Diagnosis, evidence: Evidence, seconds: float) -> tuple[str, list[str]]:
     """The summary, and the sentences that a finding shows. Those leave the culprit's line to its own field."""
-    parting, culprits = diagnosis.parting, diagnosis.culprits
+    divergence, culprits = diagnosis.divergence, diagnosis.culprits
     # A rank that never came is best described by its stack.
     is_seen = all(state.frames or state.kind == "finished" for state in culprits)
     if diagnosis.comparison:
         said = sentences.describe_comparison(diagnosis.comparison)
         return "; ".join(said), said
-    if parting and not (parting.kind == "absent" and is_seen):
-        said = parting_sentences.describe(parting, evidence.histories)
+    if divergence and not (divergence.kind == "absent" and is_seen):
+        said = sentences.describe_divergence(divergence, evidence.histories)
         return "; ".join(said), said
     summary = sentences.story([*culprits, *diagnosis.victims])
     has_own_field = len(culprits) == 1 and culprits[0].frames and not culprits[0].collective
@@ -127,9 +127,9 @@ def _describe_hang(diagnosis: Diagnosis, evidence: Evidence, seconds: float) -> 
 
 
 def _site_of_hang(diagnosis: Diagnosis, loaders: Sequence[RankState]) -> Frame | None:
-    parting = diagnosis.parting
-    if parting and parting.kind != "absent":
-        return timelines.guilty_site(parting)
+    divergence = diagnosis.divergence
+    if divergence and divergence.kind != "absent":
+        return timelines.guilty_site(divergence)
     for state in (*loaders, *diagnosis.culprits[:1]):
         if state.frames:
             return stacks.shown_frame(state.frames)

@@ -1,31 +1,33 @@
-"""Choose the calls that show where the ranks part ways, with identical ranks grouped."""
+"""Choose the calls that show where the ranks diverge, with identical ranks grouped."""
 
 from collections.abc import Hashable, Mapping, Sequence
 
-from diagdist.blame.history import Call, Channel, Entry, Histories, History, Parting
-from diagdist.report import stacks
-from diagdist.report.model import Frame, RecordedCall, Timeline, rank_ranges
+from diagdist.model import stacks
+from diagdist.model.history import Call, Channel, Divergence, Entry, Histories, History
+from diagdist.model.report import Frame, RecordedCall, Timeline, rank_ranges
 
 MAX_TIMELINES = 4
 _CALLS_BEFORE, _CALLS_AFTER = 2, 1
 _DEFAULT_GROUP = "default_pg"
 
 
-def timelines(parting: Parting, histories: Histories) -> tuple[tuple[Timeline, ...], int | None]:
+def timelines(divergence: Divergence, histories: Histories) -> tuple[tuple[Timeline, ...], int | None]:
     """The timelines, and the row of the first difference."""
-    channel = _shared_channel(parting)
-    entry = parting.usual.entry or parting.odd.entry
+    channel = _shared_channel(divergence)
+    entry = divergence.usual.entry or divergence.odd.entry
     if channel and entry:
-        first_difference, shown = entry.sequence, _by_number(parting, histories, entry)
+        first_difference, shown = entry.sequence, _by_number(divergence, histories, entry)
     else:
-        first_difference, shown = _by_position(parting, histories)
+        first_difference, shown = _by_position(divergence, histories)
     alike: dict[Hashable, list[int]] = {}
-    for rank in dict.fromkeys([*parting.culprits, *parting.odd.ranks, *parting.usual.ranks, *sorted(shown)]):
+    for rank in dict.fromkeys(
+        [*divergence.culprits, *divergence.odd.ranks, *divergence.usual.ranks, *sorted(shown)]
+    ):
         if rank in shown:
             alike.setdefault(_pattern(shown[rank], histories[rank]), []).append(rank)
-    chosen = _both_sides(list(alike.values()), set(parting.usual.ranks))
-    found = tuple(_timeline(ranks, shown[ranks[0]], histories[ranks[0]], parting) for ranks in chosen)
-    is_difference = parting.kind not in ("stuck-link", "unseen")
+    chosen = _both_sides(list(alike.values()), set(divergence.usual.ranks))
+    found = tuple(_timeline(ranks, shown[ranks[0]], histories[ranks[0]], divergence) for ranks in chosen)
+    is_difference = divergence.kind not in ("stuck-link", "unseen")
     is_worth_showing = any(each.calls for each in found) and (len(found) > 1 or not is_difference)
     return found if is_worth_showing else (), first_difference if is_difference else None
 
@@ -37,16 +39,16 @@ def site_of(call: Call, other: Call | None = None) -> Frame | None:
     return own[0] if own else stacks.own_frame(call.stack)
 
 
-def guilty_site(parting: Parting) -> Frame | None:
+def guilty_site(divergence: Divergence) -> Frame | None:
     """The line of the call that the culprits should not have made, or of the one that they left out."""
-    if not parting.culprits:
+    if not divergence.culprits:
         return None
-    own, other = parting.odd.entry, parting.usual.entry
-    if parting.kind in ("missing", "fewer-steps", "group-skipped", "unmatched"):
+    own, other = divergence.odd.entry, divergence.usual.entry
+    if divergence.kind in ("missing", "fewer-steps", "group-skipped", "unmatched"):
         own, other = other, own
     site = site_of(own.call, other.call if other else None) if own else None
-    if site is None and parting.odd.entry:  # a backward pass's calls have no stack
-        return site_of(parting.odd.entry.call)
+    if site is None and divergence.odd.entry:  # a backward pass's calls have no stack
+        return site_of(divergence.odd.entry.call)
     return site
 
 
@@ -58,20 +60,23 @@ def group_name(call: Call, history: History) -> str:
     return group.description if group and group.description else f"group {call.channel.group}"
 
 
-def _shared_channel(parting: Parting) -> Channel | None:
+def _shared_channel(divergence: Divergence) -> Channel | None:
     """The one channel in which the sides can be lined up by number."""
-    calls = [side.entry.call for side in (parting.usual, parting.odd) if side.entry]
+    calls = [side.entry.call for side in (divergence.usual, divergence.odd) if side.entry]
     channels = {call.channel for call in calls}
     is_lined_up = len(channels) == 1 and all(call.is_collective for call in calls)
-    return channels.pop() if is_lined_up and parting.kind not in ("group-skipped", "wrong-group") else None
+    return channels.pop() if is_lined_up and divergence.kind not in ("group-skipped", "wrong-group") else None
 
 
-def _by_number(parting: Parting, histories: Histories, entry: Entry) -> dict[int, dict[int, Entry]]:
+def _by_number(divergence: Divergence, histories: Histories, entry: Entry) -> dict[int, dict[int, Entry]]:
     """Each member's calls in one group, around this one."""
-    channel, owner = entry.call.channel, (parting.usual if parting.usual.entry else parting.odd).ranks[0]
-    rows = [*range(entry.sequence - _CALLS_BEFORE, entry.sequence + 1 + _CALLS_AFTER), parting.noticed_at]
+    channel, owner = (
+        entry.call.channel,
+        (divergence.usual if divergence.usual.entry else divergence.odd).ranks[0],
+    )
+    rows = [*range(entry.sequence - _CALLS_BEFORE, entry.sequence + 1 + _CALLS_AFTER), divergence.noticed_at]
     group = histories[owner].groups.get(channel.group)
-    members = set(group.ranks) if group and group.ranks else {*parting.usual.ranks, *parting.odd.ranks}
+    members = set(group.ranks) if group and group.ranks else {*divergence.usual.ranks, *divergence.odd.ranks}
     shown = {}
     for rank in members & histories.keys():
         calls = histories[rank].collectives.get(channel, {})
@@ -81,14 +86,14 @@ def _by_number(parting: Parting, histories: Histories, entry: Entry) -> dict[int
     return shown
 
 
-def _by_position(parting: Parting, histories: Histories) -> tuple[int, dict[int, dict[int, Entry]]]:
+def _by_position(divergence: Divergence, histories: Histories) -> tuple[int, dict[int, dict[int, Entry]]]:
     """Each rank's last calls in all groups, and the row of the odd ranks' wait.
 
     If all have made about as many, the rows count each rank's calls. Otherwise they count back from its wait.
     """
     shown = {rank: _up_to_wait(history) for rank, history in histories.items()}
     positions = {rank: _position(history) for rank, history in histories.items()}
-    odd = next((rank for rank in (*parting.odd.ranks, *parting.usual.ranks) if rank in positions), None)
+    odd = next((rank for rank in (*divergence.odd.ranks, *divergence.usual.ranks) if rank in positions), None)
     is_close = max(positions.values()) - min(positions.values()) <= _CALLS_AFTER + 1
     if odd is None or not is_close or not all(history.is_whole for history in histories.values()):
         return 0, shown
@@ -117,20 +122,22 @@ def _pattern(entries: Mapping[int, Entry], history: History) -> Hashable:
     )
 
 
-def _both_sides(camps: Sequence[list[int]], usual: set[int]) -> Sequence[list[int]]:
+def _both_sides(sides: Sequence[list[int]], usual: set[int]) -> Sequence[list[int]]:
     """The first few, without letting the odd ranks crowd out the others."""
-    chosen = list(camps[:MAX_TIMELINES])
+    chosen = list(sides[:MAX_TIMELINES])
     if all(usual.isdisjoint(ranks) for ranks in chosen):
-        chosen[MAX_TIMELINES - 1 :] = [ranks for ranks in camps if not usual.isdisjoint(ranks)][:1]
+        chosen[MAX_TIMELINES - 1 :] = [ranks for ranks in sides if not usual.isdisjoint(ranks)][:1]
     return chosen
 
 
-def _timeline(ranks: list[int], entries: Mapping[int, Entry], history: History, parting: Parting) -> Timeline:
-    opposite = parting.usual.entry if ranks[0] in parting.odd.ranks else parting.odd.entry
+def _timeline(
+    ranks: list[int], entries: Mapping[int, Entry], history: History, divergence: Divergence
+) -> Timeline:
+    opposite = divergence.usual.entry if ranks[0] in divergence.odd.ranks else divergence.odd.entry
     calls = []
     for row, entry in entries.items():
         call = entry.call
-        is_at_parting = entry is parting.usual.entry or entry is parting.odd.entry
+        is_at_divergence = entry is divergence.usual.entry or entry is divergence.odd.entry
         calls.append(
             RecordedCall(
                 row=row,
@@ -139,7 +146,7 @@ def _timeline(ranks: list[int], entries: Mapping[int, Entry], history: History, 
                 shape=call.shapes[0] if call.shapes and call.name != "barrier" else None,
                 dtype=call.dtype if call.name != "barrier" else "",
                 peer=call.peer,
-                site=site_of(call, opposite.call if opposite and is_at_parting else None),
+                site=site_of(call, opposite.call if opposite and is_at_divergence else None),
                 is_finished=entry.is_finished,
                 at=entry.time,
             )

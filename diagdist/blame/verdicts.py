@@ -7,7 +7,7 @@ from typing import Literal
 from diagdist.blame import results, sentences
 from diagdist.blame.decide import decide
 from diagdist.blame.evidence import Evidence
-from diagdist.report.model import RankState, Result
+from diagdist.model.report import RankState, Result
 
 LONG_WAIT_SECONDS = 10  # a shorter wait may be an ordinary one
 _MEASURING_SECONDS = 2  # by which the end of work can be seen later than the start of a wait

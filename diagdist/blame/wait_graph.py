@@ -4,8 +4,17 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from diagdist.blame.history import NEW_GROUP, Channel, Entry, Histories, History, Parting, PartingKind, Side
-from diagdist.blame.mismatches import usual_successor
+from diagdist.blame.calls import usual_successor
+from diagdist.model.history import (
+    NEW_GROUP,
+    Channel,
+    Divergence,
+    DivergenceKind,
+    Entry,
+    Histories,
+    History,
+    Side,
+)
 
 _RECENT_CALLS = 10
 
@@ -22,26 +31,26 @@ class WaitGraph:
         self._behind_cache: dict[Hashable, frozenset[int]] = {}
         self._edges = {rank: self._waits_of(histories[rank]) for rank in self._blocked}
 
-    def parting(self) -> Parting | None:
+    def divergence(self) -> Divergence | None:
         """None if the histories do not show why the ranks wait."""
         if not self._blocked:
             return None
         awaited = self._awaited_by(self._blocked)
         if absent := sorted(awaited & self._seen - self._waiting):
             usual = self._waiting_for(absent)
-            return Parting(kind="absent", usual=usual, odd=Side(tuple(absent)), culprits=tuple(absent))
+            return Divergence(kind="absent", usual=usual, odd=Side(tuple(absent)), culprits=tuple(absent))
         if stuck := [rank for rank in self._blocked if self._has_ended_elsewhere(rank)]:
             entry = self._blocked[stuck[0]]
             ahead = [rank for rank in self._members(stuck[0], entry) or () if rank not in stuck]
             odd = Side(tuple(stuck), entry)
-            return Parting(kind="stuck-device", usual=Side(tuple(ahead)), odd=odd, culprits=odd.ranks)
+            return Divergence(kind="stuck-device", usual=Side(tuple(ahead)), odd=odd, culprits=odd.ranks)
         for rank, entry in self._blocked.items():
             if not self._behind(rank, entry) and (members := self._members(rank, entry)):
-                return Parting(kind="stuck-link", usual=Side(members, entry))
+                return Divergence(kind="stuck-link", usual=Side(members, entry))
         if circle := self._circle():
             return self._explain_circle(circle)
         if unseen := sorted(awaited - self._seen):
-            return Parting(kind="unseen", usual=self._waiting_for(unseen), odd=Side(tuple(unseen)))
+            return Divergence(kind="unseen", usual=self._waiting_for(unseen), odd=Side(tuple(unseen)))
         return None
 
     def _waits_of(self, history: History) -> list[tuple[Entry, frozenset[int]]]:
@@ -124,7 +133,7 @@ class WaitGraph:
                 return sorted(ranks)
             ranks = inner
 
-    def _explain_circle(self, circle: list[int]) -> Parting:
+    def _explain_circle(self, circle: list[int]) -> Divergence:
         calls = {rank: self._blocked[rank].call for rank in circle}
         if exchanging := [rank for rank in circle if calls[rank].is_p2p]:
             peers = self._awaited_by(exchanging) & set(circle)
@@ -134,22 +143,22 @@ class WaitGraph:
             first, *rest = exchanging
             odd = Side(tuple(rest), self._blocked[rest[0]]) if rest else Side(())
             usual = Side((first,), self._blocked[first])
-            return Parting(kind="unmatched", usual=usual, odd=odd, culprits=tuple(exchanging))
+            return Divergence(kind="unmatched", usual=usual, odd=odd, culprits=tuple(exchanging))
         if creating := [rank for rank in circle if calls[rank].name == NEW_GROUP]:
             absent = sorted(self._awaited_by(creating))
             return self._blame("group-skipped", absent if len(absent) <= len(creating) else creating)
         if strays := [rank for rank in circle if self._has_changed_group(rank)]:
-            parting = self._blame("wrong-group", strays)
-            return replace(parting, usual=self._at_same_site(strays) or parting.usual)
+            divergence = self._blame("wrong-group", strays)
+            return replace(divergence, usual=self._at_same_site(strays) or divergence.usual)
         leavers = [rank for rank in circle if self._leaves_pattern(rank)]
         if leavers and 2 * len(leavers) <= len(self._blocked):
             return self._blame("different", leavers, is_likely=True)
         odd = Side((circle[0],), self._blocked[circle[0]])
-        return Parting(kind="circle", usual=self._waiting_for(odd.ranks), odd=odd)
+        return Divergence(kind="circle", usual=self._waiting_for(odd.ranks), odd=odd)
 
-    def _blame(self, kind: PartingKind, ranks: Sequence[int], is_likely: bool = False) -> Parting:
+    def _blame(self, kind: DivergenceKind, ranks: Sequence[int], is_likely: bool = False) -> Divergence:
         odd = Side(tuple(ranks), self._blocked.get(ranks[0]))
-        return Parting(
+        return Divergence(
             kind=kind, usual=self._waiting_for(ranks), odd=odd, culprits=odd.ranks, is_likely=is_likely
         )
 
@@ -196,34 +205,34 @@ class WaitGraph:
         return usual_successor(habits) not in (None, (call.site, call.channel))
 
 
-def conflicting_groups(histories: Histories) -> Parting | None:
+def conflicting_groups(histories: Histories) -> Divergence | None:
     """Ranks that wait in a group whose name means other members to some of them.
 
     torch numbers groups in the order of their creation, so this comes of a rank that skipped a new_group.
     """
     waiters = {history.rank: history.unfinished[0] for history in histories.values() if history.unfinished}
     for name in dict.fromkeys(entry.call.channel.group for entry in waiters.values()):
-        camps: dict[tuple[int, ...], list[int]] = {}
+        sides: dict[tuple[int, ...], list[int]] = {}
         for rank, history in sorted(histories.items()):
             if (group := history.groups.get(name)) and group.ranks:
-                camps.setdefault(group.ranks, []).append(rank)
+                sides.setdefault(group.ranks, []).append(rank)
         overlapping = [
             members
-            for members in camps
-            if any(other != members and not set(other).isdisjoint(members) for other in camps)
+            for members in sides
+            if any(other != members and not set(other).isdisjoint(members) for other in sides)
         ]
         if overlapping:
             # Those that skipped have given this name to a group that the others made later.
             odd, usual, *_ = sorted(
                 overlapping,
-                key=lambda members: (not _has_other_name(histories, name, members), len(camps[members])),
+                key=lambda members: (not _has_other_name(histories, name, members), len(sides[members])),
             )
-            is_clear = _has_other_name(histories, name, odd) or len(camps[odd]) < len(camps[usual])
-            return Parting(
+            is_clear = _has_other_name(histories, name, odd) or len(sides[odd]) < len(sides[usual])
+            return Divergence(
                 kind="group-skipped",
-                usual=Side(tuple(camps[usual]), waiters.get(camps[usual][0])),
-                odd=Side(tuple(camps[odd]), waiters.get(camps[odd][0])),
-                culprits=tuple(camps[odd]) if is_clear else (),
+                usual=Side(tuple(sides[usual]), waiters.get(sides[usual][0])),
+                odd=Side(tuple(sides[odd]), waiters.get(sides[odd][0])),
+                culprits=tuple(sides[odd]) if is_clear else (),
             )
     return None
 

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from diagdist.report import stacks
-from diagdist.report.model import Collective, Frame, RankState
-from diagdist.report.stacks import Stack
+from diagdist.model import stacks
+from diagdist.model.report import Collective, Frame, RankState
+from diagdist.model.stacks import Stack
 
 RENDEZVOUS = "rendezvous"
 JOINING = ("init_process_group", RENDEZVOUS)  # the calls in which ranks first look for each other

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from diagdist.report.model import Action, Cause, Fix
+from diagdist.model.report import Action, Cause, Fix
 
 Patterns = tuple[re.Pattern[str], ...]
 Role = Literal["cause", "vague", "last-resort", "follows", "noise"]

@@ -1,19 +1,20 @@
-"""Read the catalogue's files, and refuse an entry that would not do what its author meant."""
+"""Read the catalogue's files and a project's own, and refuse an entry that would not do what its author meant."""
 
 import difflib
 import functools
+import importlib.util
 import re
 import sys
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from diagdist.causes import project
+from diagdist import files
 from diagdist.causes.entries import Alternative, Candidate, Entry, Patterns, Role
 from diagdist.causes.literals import literals
 from diagdist.errors import UsageError
-from diagdist.report.model import Action, Cause, Fix
+from diagdist.model.report import Action, Cause, Fix
 from diagdist.report.sanitize import one_line
 
 # In the order of matching, from the specific to the general.
@@ -49,6 +50,10 @@ _ENTRY_KEYS = {
 _FIX_KEYS = {"text": str, "variables": dict, "flags": list, "hook": str, "instead": str, "checks": list}
 _ALTERNATIVE_KEYS = {"cause": str, "when": list, "says": str}
 _TYPE_NAMES = {str: "text", bool: "true or false", list: "a list", dict: "a mapping"}
+ENTRY_POINT_GROUP = "diagdist.causes"
+MAX_BYTES = 2**20
+
+_named: dict[str, str] = {}  # the text of each file that the user has named
 
 
 class CatalogueError(UsageError):
@@ -59,12 +64,12 @@ class CatalogueError(UsageError):
 def catalogue() -> dict[str, Entry]:
     """Every cause by its id, in the order of matching. A project's own come first."""
     entries = _built_in()
-    for path in project.installed():
+    for path in _installed_files():
         try:
-            entries = load({str(path): project.read(path)}, entries)
+            entries = load({str(path): _read_installed(path)}, entries)
         except UsageError as error:  # somebody else's package must not stop a diagnosis
             print(f"diagdist: left out a package's causes: {one_line(str(error))}", file=sys.stderr)
-    return load(project.named(), entries)
+    return load(named(), entries)
 
 
 @functools.cache
@@ -231,3 +236,31 @@ def _alternative(fields: _Fields) -> Alternative:
 def _suggest(word: str, known: Sequence[str]) -> str:
     close = difflib.get_close_matches(word, known, n=1)
     return f"; did you mean {close[0]}?" if close else ""
+
+
+def add_files(paths: Sequence[Path]) -> None:
+    _named.update({str(path.resolve()): files.read_text(path, MAX_BYTES) for path in paths})
+
+
+def named() -> dict[str, str]:
+    return dict(_named)
+
+
+def _installed_files() -> Iterator[Path]:
+    """The files that packages announce as `package:file.yaml`. None is imported, since it might import torch."""
+    from importlib.metadata import entry_points
+
+    for value in sorted({point.value for point in entry_points(group=ENTRY_POINT_GROUP)}):
+        package, _, name = value.partition(":")
+        top, *inner = package.strip().split(".")
+        spec = importlib.util.find_spec(top)
+        folders = spec.submodule_search_locations if spec else None
+        yield Path(next(iter(folders or ()), top), *inner, name.strip())
+
+
+def _read_installed(path: Path) -> str:
+    if not path.is_file():
+        raise UsageError(
+            f"{path}: no such file; an entry point in {ENTRY_POINT_GROUP} reads `package:file.yaml`"
+        )
+    return files.read_text(path, MAX_BYTES)

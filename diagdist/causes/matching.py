@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from diagdist.causes import project
+from diagdist.causes import loading
 from diagdist.causes.entries import Entry
 from diagdist.causes.literals import literals
 from diagdist.causes.loading import catalogue
@@ -33,7 +33,7 @@ class Matcher:
     """The catalogue's patterns, each behind a cheap test for its literal text."""
 
     def __init__(self, entries: Collection[Entry]) -> None:
-        from diagdist.causes.searching import Needles  # a healthy run never needs it
+        from diagdist.causes.literals import LiteralSearch  # a healthy run never needs it
 
         self._order = {entry.id: number for number, entry in enumerate(entries)}
         self._signatures = [
@@ -46,14 +46,14 @@ class Matcher:
         conditions |= {pattern for entry in entries for other in entry.maybe for pattern in other.when}
         self._conditions = [(text, pattern) for pattern in conditions for text in literals(pattern)]
         self.literals = [row[0] for row in self._signatures] + [row[0] for row in self._conditions]
-        self._needles = Needles(self.literals)
+        self._literals = LiteralSearch(self.literals)
 
     def in_line(self, line: str) -> Match | None:
         """The most specific entry that this line shows. A warning shows only those that say it can."""
-        return self._match(line, self._needles.numbers_in(line))
+        return self._match(line, self._literals.numbers_in(line))
 
     def in_line_with_conditions(self, line: str) -> tuple[Match | None, set[str]]:
-        rows = self._needles.numbers_in(line)
+        rows = self._literals.numbers_in(line)
         return (self._match(line, rows), self._conditions_at(line, rows)) if rows else (None, set())
 
     def _match(self, line: str, rows: Sequence[int]) -> Match | None:
@@ -80,7 +80,7 @@ class Matcher:
 
     def conditions_in(self, text: str) -> set[str]:
         """The `when` patterns that this text has."""
-        return self._conditions_at(text, self._needles.numbers_in(text))
+        return self._conditions_at(text, self._literals.numbers_in(text))
 
     def _conditions_at(self, text: str, rows: Sequence[int]) -> set[str]:
         first = len(self._signatures)
@@ -100,7 +100,7 @@ def for_doctor() -> Matcher:
 
 def add_causes(paths: Sequence[Path]) -> None:
     """Put a project's own causes before the built-in ones, for the rest of this process."""
-    project.add_files(paths)
+    loading.add_files(paths)
     for cached in (catalogue, for_jobs, for_doctor):
         cached.cache_clear()
     catalogue()

@@ -4,8 +4,8 @@ import re
 from collections.abc import Hashable
 from dataclasses import replace
 
+from diagdist.model.report import WORST_FIRST, Result
 from diagdist.probes import CHECKS
-from diagdist.report.model import WORST_FIRST, Result
 
 Results = dict[str, Result]
 

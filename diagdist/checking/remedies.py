@@ -11,9 +11,9 @@ from diagdist.checking import attribution
 from diagdist.checking.attribution import Results
 from diagdist.checking.schedule import Progress, Schedule, timed
 from diagdist.fixes import applying, culprits
+from diagdist.model.report import Fix, Result
 from diagdist.probes import CHECKS
 from diagdist.probes.check import Context
-from diagdist.report.model import Fix, Result
 
 # These are facts about the torch release, so no variable is looked for.
 _TORCH_DEFECTS = (

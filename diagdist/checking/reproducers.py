@@ -9,11 +9,11 @@ from dataclasses import replace
 from diagdist.checking.attribution import Results
 from diagdist.checking.schedule import Progress
 from diagdist.fixes import culprits
+from diagdist.model.report import Environment, Reproducer, Result
 from diagdist.probes import CHECKS
 from diagdist.probes.check import DEFAULT_RANKS, DEFAULT_TIMEOUT, Context, Live
 from diagdist.probes.host.resources import LIMITS
-from diagdist.processes import inherited
-from diagdist.report.model import Environment, Reproducer, Result
+from diagdist.processes.plan import for_local_job
 from diagdist.report.wording import counted
 from diagdist.repro.generate import WATCHDOG_MARK, Request, generate
 from diagdist.repro.scenarios.groups import PLANTED
@@ -110,7 +110,7 @@ async def _reproduces(script: str, result: Result, context: Context) -> bool | N
             path.write_text(script, encoding="utf-8")
             command, variables = (
                 [context.options.python, str(path)],
-                inherited.for_local_job(context.variables),
+                for_local_job(context.variables),
             )
             run = await context.runner.command(command, variables, 2 * own_limit + 15, imports_torch=True)
     except OSError:

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from diagdist.model.report import Result
 from diagdist.probes import CHECKS
 from diagdist.probes.check import Check, Context, Live, verdict
-from diagdist.probes.live import Screen, run_check
+from diagdist.probes.judging import Screen, run_check
 from diagdist.processes.outcome import Outcome
 from diagdist.processes.plan import Plan
-from diagdist.report.model import Result
 from diagdist.report.sanitize import one_line
 
 # A cheap run that stalls is repeated in fresh processes anyway, so it is given up on early.

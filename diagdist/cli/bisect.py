@@ -54,9 +54,9 @@ def run(arguments: argparse.Namespace) -> int:
     from diagdist import doctor
     from diagdist.bisection.run import Question, bisect
     from diagdist.cli import output
+    from diagdist.model.report import PROJECT_TESTS
     from diagdist.probes import CHECKS
-    from diagdist.processes.interrupts import run_interruptibly
-    from diagdist.report.model import PROJECT_TESTS
+    from diagdist.processes.supervisor import run_interruptibly
 
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if bool(command) == bool(arguments.check):
@@ -92,7 +92,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _setting(arguments: argparse.Namespace) -> "tuple[Cell, Matrix]":
     """What a cell of the project's matrix has besides its release, if there is a matrix."""
-    from diagdist.matrix import cells, plan, values
+    from diagdist.matrix import plan, values
+    from diagdist.matrix.run import choose
 
     if arguments.python and not re.fullmatch(r"3\.([89]|[1-9]\d)t?", arguments.python):
         raise UsageError(f"--python {arguments.python}: give a version from 3.8 on, such as 3.12")
@@ -102,7 +103,7 @@ def _setting(arguments: argparse.Namespace) -> "tuple[Cell, Matrix]":
     matrix.test_timeout = DEFAULT_TIMEOUT
     if arguments.cell:
         matrix = plan.load(path)
-        [cell] = cells.choose(matrix, [arguments.cell])
+        [cell] = choose(matrix, [arguments.cell])
         matrix = matrix.for_cell(cell)
     elif path.exists():
         matrix = plan.load(path)

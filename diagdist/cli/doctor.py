@@ -5,12 +5,28 @@ import os
 import re
 from typing import TYPE_CHECKING
 
-from diagdist.cli import torchrun_flags
 from diagdist.cli.arguments import add_format, add_out, add_python, seconds, whole_number
 from diagdist.errors import UsageError
 
 if TYPE_CHECKING:
     from diagdist.probes.check import Options
+_USED = {
+    "nproc-per-node": ("N", "ranks on this machine (default: 2, and 1 across nodes)"),
+    "nnodes": ("N", "more than 1 runs the doctor across nodes"),
+    "node-rank": ("K", "this node's rank, with static rendezvous"),
+    "master-addr": ("HOST", "on one machine, it is only checked to resolve"),
+    "master-port": ("P", "on one machine, it is only checked to be free"),
+    "rdzv-backend": ("NAME", "static or c10d"),
+    "rdzv-endpoint": ("HOST:PORT", "in place of the master address and port"),
+    "rdzv-id": ("ID", "nodes with another id are turned away"),
+    "rdzv-conf": ("KEY=VALUE", "passed on to torchrun"),
+    "local-addr": ("HOST", "passed on to torchrun"),
+}
+_IGNORED_VALUES = """
+    -r -t max-restarts monitor-interval start-method role log-dir redirects tee local-ranks-filter logs-specs
+    event-log-handler numa-binding signals-to-handle duplicate-stdout-filters duplicate-stderr-filters shutdown-timeout
+"""
+_IGNORED_SWITCHES = "-m module no-python run-path use-env virtual-local-rank"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,14 +60,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=45.0,
         help="how long to wait for the other nodes (default: 45)",
     )
-    torchrun_flags.add(parser)
+    _add_torchrun_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from diagdist import launch_config
     from diagdist.cli import output
 
-    flags = torchrun_flags.given(arguments)
+    flags = given(arguments)
     if arguments.script:
         if not (flags or arguments.standalone or arguments.cluster or arguments.script[0].endswith(".py")):
             raise UsageError(f"unrecognized argument {arguments.script[0]!r}; to choose checks, use --only")
@@ -71,9 +87,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _options(arguments: argparse.Namespace, flags: dict[str, str]) -> "Options":
     from diagdist import launch_config
-    from diagdist.checking import interpreter
+    from diagdist.checking import environment
     from diagdist.probes.check import Options
-    from diagdist.processes.interrupts import run_interruptibly
+    from diagdist.processes.supervisor import run_interruptibly
 
     port = (
         launch_config.whole_number("--master-port", flags["master_port"], 0, 65535)
@@ -82,7 +98,7 @@ def _options(arguments: argparse.Namespace, flags: dict[str, str]) -> "Options":
     )
     return Options(
         nproc_per_node=launch_config.processes(flags.get("nproc_per_node")),
-        python=run_interruptibly(interpreter.resolve(arguments.python)),
+        python=run_interruptibly(environment.resolve(arguments.python)),
         full=arguments.full,
         gpus=arguments.gpus,
         timeout=arguments.timeout,
@@ -100,7 +116,7 @@ def _on_this_machine(arguments: argparse.Namespace, flags: dict[str, str]) -> in
     from diagdist.cli import output
     from diagdist.doctor import diagnose
     from diagdist.probes import CHECKS
-    from diagdist.processes.interrupts import run_interruptibly
+    from diagdist.processes.supervisor import run_interruptibly
 
     checks, excluded = doctor.select(arguments.only, arguments.skip, arguments.full)
     if arguments.list:
@@ -124,7 +140,7 @@ def _across_nodes(arguments: argparse.Namespace, flags: dict[str, str]) -> int:
     from diagdist import launch_config
     from diagdist.cli import output
     from diagdist.cluster import node
-    from diagdist.processes.interrupts import run_interruptibly
+    from diagdist.processes.supervisor import run_interruptibly
 
     if arguments.standalone:
         raise UsageError(
@@ -143,3 +159,26 @@ def _across_nodes(arguments: argparse.Namespace, flags: dict[str, str]) -> int:
         )
     output.save(verdict.report, arguments)
     return verdict.report.exit_code(arguments.strict)
+
+
+def _add_torchrun_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "torchrun's flags", "In either spelling. Its other flags, and a script, are ignored."
+    )
+    for name, (metavar, text) in _USED.items():
+        group.add_argument(f"--{name}", metavar=metavar, help=text)
+        if "-" in name:
+            group.add_argument(f"--{name.replace('-', '_')}", help=argparse.SUPPRESS)
+    group.add_argument("--standalone", action="store_true", help=argparse.SUPPRESS)
+    for names, action in ((_IGNORED_VALUES, "store"), (_IGNORED_SWITCHES, "store_true")):
+        for name in names.split():
+            spellings = (
+                [name] if name[0] == "-" else dict.fromkeys([f"--{name}", f"--{name.replace('-', '_')}"])
+            )
+            group.add_argument(*spellings, action=action, dest="ignored", help=argparse.SUPPRESS)
+    group.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def given(arguments: argparse.Namespace) -> dict[str, str]:
+    values = {name: getattr(arguments, name) for name in (name.replace("-", "_") for name in _USED)}
+    return {name: value for name, value in values.items() if value is not None}

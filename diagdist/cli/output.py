@@ -14,11 +14,11 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from diagdist.model.report import Report, Result
 from diagdist.report import shells, terminal
 from diagdist.report.findings import best_fixes
-from diagdist.report.model import Report, Result
 from diagdist.report.sanitize import escape_workflow_commands, for_log, one_line
-from diagdist.report.terminal.page import label as status_label
+from diagdist.report.terminal import label as status_label
 from diagdist.report.wording import redaction_notice
 
 if TYPE_CHECKING:
@@ -30,8 +30,8 @@ _SHOWN_EARLY = 5
 _RENDERERS = {
     "json": "diagdist.report.json_format",
     "junit": "diagdist.report.junit",
-    "markdown": "diagdist.report.document.markdown",
-    "html": "diagdist.report.document.html",
+    "markdown": "diagdist.report.markdown",
+    "html": "diagdist.report.html",
 }
 
 

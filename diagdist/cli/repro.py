@@ -20,12 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from diagdist import doctor, files
-    from diagdist.checking import interpreter, reproducers
+    from diagdist.checking import environment, reproducers
     from diagdist.cli import output
     from diagdist.doctor import diagnose
     from diagdist.probes import CHECKS
     from diagdist.probes.check import Live, Options
-    from diagdist.processes.interrupts import run_interruptibly
+    from diagdist.processes.supervisor import run_interruptibly
     from diagdist.report import loading
     from diagdist.repro.generate import MARK
 
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.report:
         report = loading.read(arguments.report)
     else:
-        options = Options(run_interruptibly(interpreter.resolve(arguments.python)), try_fixes=False)
+        options = Options(run_interruptibly(environment.resolve(arguments.python)), try_fixes=False)
         with output.LiveProgress() as progress:
             report = run_interruptibly(diagnose(options, [check], set(), progress))
     report = output.shareable(report, arguments)

@@ -11,7 +11,7 @@ from diagdist.cli.arguments import add_causes, add_no_redact, add_out, seconds
 from diagdist.errors import UsageError
 
 if TYPE_CHECKING:
-    from diagdist.report.model import Report
+    from diagdist.model.report import Report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,7 +78,7 @@ class _Reports:
         self._arguments, self._folder = arguments, None
         if arguments.out:
             from diagdist.report import bundle
-            from diagdist.report.shared_folder import SharedFolder
+            from diagdist.report.bundle import SharedFolder
 
             self._folder = SharedFolder(arguments.out)
             try:

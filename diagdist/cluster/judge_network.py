@@ -11,10 +11,10 @@ from diagdist.blame.results import with_culprits
 from diagdist.cluster import transport
 from diagdist.cluster.judge_nodes import describe_differences, names
 from diagdist.cluster.links import LARGE_STALL
-from diagdist.cluster.messages import Launched, Link, Node
 from diagdist.cluster.steps import FIX_TEXTS
+from diagdist.cluster.transport import Launched, Link, Node
 from diagdist.launch_config import LaunchConfig
-from diagdist.report.model import Fix, RankState, Result, Status
+from diagdist.model.report import Fix, RankState, Result, Status
 from diagdist.report.wording import abbreviate
 
 SLOW_SHARE, FAST_ENOUGH = 1 / 8, 100e6  # of the usual bandwidth; bytes a second

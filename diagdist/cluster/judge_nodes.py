@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from diagdist.cluster import transport
-from diagdist.cluster.messages import Node
+from diagdist.cluster.transport import Node
 from diagdist.launch_config import LaunchConfig
-from diagdist.processes import inherited
-from diagdist.report.model import Result
+from diagdist.model.report import Result
+from diagdist.processes.plan import PLACEMENT
 from diagdist.report.wording import abbreviate, counted
 
 MAX_CLOCK_SECONDS, MAX_DIFFERENCES, MAX_LOCAL_PROBLEMS = 2, 20, 12
@@ -173,7 +173,7 @@ def _facts(node: Node) -> dict[str, str]:
     variables = {
         n: v[:100]
         for n, v in list(found.variables.items())[:200]
-        if n not in inherited.PLACEMENT and not _PER_NODE.fullmatch(n)
+        if n not in PLACEMENT and not _PER_NODE.fullmatch(n)
     }
     details = {
         name: ", ".join(dict.fromkeys(found.details[name].split(", ")))[:100]

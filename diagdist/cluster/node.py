@@ -9,18 +9,17 @@ from dataclasses import dataclass, replace
 
 from diagdist.checking import reproducers
 from diagdist.checking.schedule import Progress
-from diagdist.cluster import joining, merge, transport
-from diagdist.cluster.hub import Hub
-from diagdist.cluster.messages import Hello, Launched, Request
+from diagdist.cluster import links, transport
+from diagdist.cluster.hub import Hub, completed
 from diagdist.cluster.steps import FIX_TEXTS, Steps
-from diagdist.cluster.transport import Channel, Lost
+from diagdist.cluster.transport import Channel, Hello, Launched, Lost, Request
 from diagdist.launch_config import LaunchConfig
+from diagdist.model.report import Fix, Report, Reproducer, Result
 from diagdist.probes import CHECKS
 from diagdist.probes.check import Context, Live, Options
 from diagdist.probes.host.resources import is_constrained
 from diagdist.processes.runner import Runner
 from diagdist.processes.supervisor import Supervisor
-from diagdist.report.model import Fix, Report, Reproducer, Result
 from diagdist.repro import generate
 
 MAX_SECONDS = 1800  # after the join timeout, whatever the hub does
@@ -70,7 +69,7 @@ async def diagnose(
                 r for r in local.results if r.is_problem and all(r.id != other.id for other in results)
             ]
             hosts = [socket.gethostname(), config.host, *(shared.hosts if shared else ())]
-            report = merge.completed(
+            report = completed(
                 _with_reproducer(results, steps, config, local),
                 local.environment,
                 hosts,
@@ -92,11 +91,11 @@ async def _take_part(
         return replace(result, summary=f"from {me}, {result.summary}", host=socket.gethostname())
 
     progress.started(f"joining {config.endpoint}")
-    addresses, named = await joining.find_master(config, deadline)
+    addresses, named = await links.find_master(config, deadline)
     if not addresses:
         return [seen_here(named)], None
-    steps.owns_master = any(map(joining.is_own, addresses))
-    if isinstance(channel := await joining.reach(config, addresses, deadline, host_hub), Result):
+    steps.owns_master = any(map(links.is_own, addresses))
+    if isinstance(channel := await links.reach(config, addresses, deadline, host_hub), Result):
         return [named, seen_here(channel)], None
     results = [named, Result(id="cluster.master-port", status="pass", summary=f"{config.endpoint} answers")]
     try:

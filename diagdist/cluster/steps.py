@@ -11,15 +11,15 @@ import psutil
 
 from diagdist import doctor
 from diagdist.checking.schedule import NoProgress
-from diagdist.cluster import joining, links, transport
-from diagdist.cluster.messages import Description, Dialled, Launched, Request, Time
+from diagdist.cluster import links, transport
+from diagdist.cluster.transport import Description, Dialled, Launched, Request, Time
 from diagdist.doctor import diagnose
 from diagdist.launch_config import LaunchConfig
+from diagdist.model.report import Fix, Report, Result
 from diagdist.probes.check import Context
-from diagdist.probes.evidence import broken
 from diagdist.probes.gpu.compute import SLOW_STAGES
+from diagdist.probes.judging import broken
 from diagdist.processes.plan import Launch, Plan, torchrun
-from diagdist.report.model import Fix, Report, Result
 from diagdist.repro.scenarios import cluster
 
 # What must work on each node by itself.
@@ -98,7 +98,7 @@ class Steps(contextlib.ExitStack):
         if named := interfaces.get(self._context.variables.get("GLOO_SOCKET_IFNAME", "").partition(",")[0]):
             return named[0]
         found = await transport.resolve(socket.gethostname(), 20)
-        return next(filter(joining.is_own, [] if isinstance(found, str) else found), "127.0.0.1")
+        return next(filter(links.is_own, [] if isinstance(found, str) else found), "127.0.0.1")
 
     async def _dial(self, request: Request) -> Dialled:
         targets = [target for target in request.targets[:2] if 0 < target.port < 2**16]
@@ -119,7 +119,7 @@ class Steps(contextlib.ExitStack):
             t.name
             for t, answer in zip(named, await answers, strict=True)
             if isinstance(answer, str)
-            or (all(map(transport.is_loopback, answer)) and not joining.is_own(t.addresses[0]))
+            or (all(map(transport.is_loopback, answer)) and not links.is_own(t.addresses[0]))
         ]
         return Dialled(tuple(found), tuple(bad))
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from diagdist import causes
 from diagdist.errors import UsageError
+from diagdist.model.report import Fix
 from diagdist.report import shells
-from diagdist.report.model import Fix
 
 HOOKS = {"no-libuv": Path(__file__).with_name("no_libuv")}
 

@@ -1,7 +1,10 @@
-"""Find the variables that break a check, by running it without them."""
+"""The variables that can change how a job runs, and the search for those that break a check."""
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
+
+from diagdist.processes import plan
+from diagdist.report.secrets import SECRET_NAME
 
 # What torch, its launcher, gloo, NCCL and their maths libraries read.
 SETTINGS = re.compile(
@@ -45,3 +48,12 @@ async def _narrow(names: list[str], removed: list[str], passes_without: Passes) 
             return await _narrow(half, removed, passes_without)
     needed = await _narrow(first, removed + second, passes_without)
     return needed + await _narrow(second, removed + needed, passes_without)
+
+
+def reported_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in sorted(variables.items()) if _is_reported(name)}
+
+
+def _is_reported(name: str) -> bool:
+    allowed = SETTINGS.fullmatch(name) or LOADERS.fullmatch(name) or name in plan.PLACEMENT
+    return bool(allowed) and not SECRET_NAME.search(name)

@@ -3,17 +3,17 @@
 import sys
 from pathlib import Path
 
-from diagdist.github import action, workflow
+from diagdist.github import steps
 
 
 def main(step: str, *arguments: str) -> int:
     if step == "plan":
-        return workflow.plan()
+        return steps.plan()
     if step == "gather":
-        return workflow.gather(Path(arguments[0]))
+        return steps.gather(Path(arguments[0]))
     if step == "run":
-        return action.run(Path(arguments[0]))
-    return action.comment(Path(arguments[0]))
+        return steps.run(Path(arguments[0]))
+    return steps.comment(Path(arguments[0]))
 
 
 if __name__ == "__main__":

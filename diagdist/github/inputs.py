@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from diagdist.errors import UsageError
-from diagdist.matrix import plan, settings, values, wheels, yaml_fields
+from diagdist.matrix import plan, values, wheels, yaml_fields
 from diagdist.matrix.rules import AXES
 from diagdist.matrix.yaml_fields import Node
 
@@ -52,8 +52,8 @@ def artifact_prefix() -> str:
     return prefix
 
 
-def checks() -> settings.Checks | None:
-    return settings.checks(_as_node("checks", given("checks"))) if given("checks") else None
+def checks() -> plan.Checks | None:
+    return plan.read_checks(_as_node("checks", given("checks"))) if given("checks") else None
 
 
 def make_plan(only_this_runner: bool = False) -> plan.Matrix:

@@ -5,15 +5,13 @@ import os
 from collections.abc import Sequence
 
 from diagdist.errors import UsageError
-from diagdist.github import commands, comments, inputs
-from diagdist.github import watch as watching
+from diagdist.github import comments, inputs, runner
+from diagdist.github import comments as watching
 from diagdist.github.api import DEFAULT_URL, Api, Refused
-from diagdist.report import grid
-from diagdist.report.document import markdown
-from diagdist.report.document.blocks import Code, Strong, paragraph
+from diagdist.model.report import Report
+from diagdist.report import boundary, grid, markdown
+from diagdist.report.blocks import Code, Strong, paragraph
 from diagdist.report.findings import findings
-from diagdist.report.grid import boundary
-from diagdist.report.model import Report
 from diagdist.report.sanitize import for_log
 from diagdist.report.wording import abbreviate
 
@@ -23,12 +21,12 @@ _LEVELS = {"error": "error", "fail": "error", "warn": "warning", "pass": "notice
 
 def warn(warnings: Sequence[str]) -> None:
     for warning in warnings:
-        commands.annotate("warning", "diagdist", warning)
-        commands.add_to_summary(markdown.write([paragraph(Strong("Warning"), ": ", Code(warning))]) + "\n")
+        runner.annotate("warning", "diagdist", warning)
+        runner.add_to_summary(markdown.write([paragraph(Strong("Warning"), ": ", Code(warning))]) + "\n")
 
 
 def summarize(report: Report) -> None:
-    commands.add_to_summary(markdown.render(report, MAX_SUMMARY_BYTES) + comments.run_link(os.environ))
+    runner.add_to_summary(markdown.render(report, MAX_SUMMARY_BYTES) + comments.run_link(os.environ))
 
 
 def annotate(report: Report) -> None:
@@ -36,10 +34,10 @@ def annotate(report: Report) -> None:
     if not report.cells:
         for finding in findings(report):
             root = finding.root
-            commands.annotate(_LEVELS[root.status], root.cause or root.id, f"{finding.title}: {root.summary}")
+            runner.annotate(_LEVELS[root.status], root.cause or root.id, f"{finding.title}: {root.summary}")
         return
     for (status, message), cells in grid.notices(report).items():
-        commands.annotate(_LEVELS[status], abbreviate(cells, 2), message)
+        runner.annotate(_LEVELS[status], abbreviate(cells, 2), message)
     for group in grid.groups(report):
         _annotate_group(group, report)
 
@@ -50,20 +48,20 @@ def _annotate_group(group: grid.Group, report: Report) -> None:
     where = f"{boundary.describe(group, report)}. In {group.cells_text}"
     if root.test:
         message = f"{finding.heading}{group.remark}: {root.summary}. It {where}"
-        commands.annotate(level, root.test, message, root.file, root.line)
+        runner.annotate(level, root.test, message, root.file, root.line)
         return
     message = f"{finding.title}: {where}"
     if root.family == "matrix":
         message += f". {root.summary}"
     if group.broken_tests:
         message += f". It also broke {abbreviate(group.broken_tests)}"
-    commands.annotate(level, root.cause or root.id, message)
+    runner.annotate(level, root.cause or root.id, message)
 
 
 def set_outputs(report: Report, is_red: bool) -> None:
     failing = [grid.label(cell).id for cell in report.cells if grid.STATES[grid.state(cell)] == "fail"]
-    commands.set_output("verdict", "fail" if is_red else "pass")
-    commands.set_output("failing-cells", json.dumps(failing))
+    runner.set_output("verdict", "fail" if is_red else "pass")
+    runner.set_output("failing-cells", json.dumps(failing))
 
 
 def comment(report: Report, key: str) -> bool:
@@ -75,7 +73,7 @@ def comment(report: Report, key: str) -> bool:
             f"{os.environ['GITHUB_REPOSITORY']}#{target}" if target.isdecimal() else target, os.environ
         )
     except UsageError as error:
-        commands.annotate("error", "diagdist could not comment", str(error))
+        runner.annotate("error", "diagdist could not comment", str(error))
         return False
     try:
         text = comments.body(report, os.environ, key)
@@ -86,7 +84,7 @@ def comment(report: Report, key: str) -> bool:
         is_elsewhere = issue.repository.lower() != os.environ.get("GITHUB_REPOSITORY", "").lower()
         advice = " Another repository needs a comment-token that may write there." if is_elsewhere else ""
         level = "error" if is_missing else "warning"
-        commands.annotate(level, "diagdist could not comment", f"{str(error).rstrip('.')}.{advice}")
+        runner.annotate(level, "diagdist could not comment", f"{str(error).rstrip('.')}.{advice}")
         return not is_missing
     return True
 
@@ -102,6 +100,4 @@ def watch(report: Report, is_red: bool) -> None:
         print(for_log(watching.update(api, variables["GITHUB_REPOSITORY"], key, report, is_red, variables)))
     except UsageError as error:
         advice = "open-issue needs the permission `issues: write`"
-        commands.annotate(
-            "warning", "diagdist could not keep the issue", f"{str(error).rstrip('.')}. {advice}"
-        )
+        runner.annotate("warning", "diagdist could not keep the issue", f"{str(error).rstrip('.')}. {advice}")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from diagdist.logs import origin
-from diagdist.logs.fatality import MAX_FRAMES
+from diagdist.logs.events import MAX_FRAMES
 
 _SIDE, _BOTTOM = "\N{BOX DRAWINGS LIGHT VERTICAL}", "\N{BOX DRAWINGS LIGHT HORIZONTAL}" * 3
 STRUCTURE = (f"{_SIDE} /", f"{_SIDE} \u2771", f"\u2570{_BOTTOM}", f"\u2514{_BOTTOM}")

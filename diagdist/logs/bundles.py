@@ -8,9 +8,9 @@ from pathlib import Path
 from diagdist.blame import verdicts
 from diagdist.blame.evidence import Evidence
 from diagdist.errors import UsageError
+from diagdist.model.report import NodeView, RankState, Report, Result
 from diagdist.recorder import packing
 from diagdist.report import bundle, loading
-from diagdist.report.model import NodeView, RankState, Report, Result
 from diagdist.report.wording import counted, name_ranks
 
 _MAX_DEPTH = 3

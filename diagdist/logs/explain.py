@@ -15,9 +15,9 @@ from diagdist.logs import bundles, states, with_dumps
 from diagdist.logs.events import Event
 from diagdist.logs.reader import Reader
 from diagdist.logs.sources import Sources
+from diagdist.model.report import UNKNOWN, Environment, NodeView, RankState, Report, Result
 from diagdist.recorder import dumps
 from diagdist.recorder.dumps import Dumps
-from diagdist.report.model import UNKNOWN, Environment, NodeView, RankState, Report, Result
 from diagdist.report.sanitize import one_line
 from diagdist.report.wording import abbreviate, counted
 

@@ -7,10 +7,9 @@ from collections.abc import Hashable
 from diagdist import causes
 from diagdist.causes import matching
 from diagdist.causes.matching import WARNING
-from diagdist.logs import boxes, collectives, fatality, nccl_notes, origin, own_reports
-from diagdist.logs.events import Event, Events
-from diagdist.logs.fatality import MAX_FRAMES, Trace
-from diagdist.report.stacks import FRAME
+from diagdist.logs import boxes, collectives, events, origin, own_reports
+from diagdist.logs.events import MAX_FRAMES, Event, Events, Trace
+from diagdist.model.stacks import FRAME
 
 MAX_TEXT = 2000
 _MAX_TRACES = 100_000
@@ -27,7 +26,7 @@ STRUCTURE = (
     "The above exception",
     *boxes.STRUCTURE,
     *collectives.STRUCTURE,
-    *nccl_notes.STRUCTURE,
+    *collectives.NCCL_STRUCTURE,
     *origin.STRUCTURE,
     *own_reports.STRUCTURE,
 )
@@ -42,7 +41,7 @@ class Parser:
         self.conditions: set[str] = set()  # of the catalogue's `when` patterns
         self.launcher = origin.LauncherNotes(name)
         self.collectives = collectives.Collectives(name)
-        self.nccl = nccl_notes.NcclNotes()
+        self.nccl = collectives.NcclNotes()
         self._unboxer = boxes.Unboxer(self._take_line)
         self._own_reports = own_reports.OwnReports(name, self.events, self._unboxer.take)
         self._traces: dict[Hashable, Trace] = {}  # by writer
@@ -111,7 +110,7 @@ class Parser:
             trace.chained_to, trace.rank = earlier.exception, earlier.rank
         elif not origin.is_uncaught(prefix) and not trace.wrapper:
             is_unrelated = re.search(r"c10d|elastic|torch[./\\]|NCCL|Warning: |warnings\.warn", previous)
-            trace.is_handled = bool(fatality.HANDLED.search(f"{previous} {prefix}")) and not is_unrelated
+            trace.is_handled = bool(events.HANDLED.search(f"{previous} {prefix}")) and not is_unrelated
             trace.is_ignored = "Exception ignored" in previous
 
     def _add_frame(self, prefix: str, frame: str, number: int) -> None:
@@ -173,7 +172,7 @@ class Parser:
             above.is_fatal = "unlikely" if trace.is_handled else "yes"
             trace.exception = self.events.add(above)
         elif entry:
-            event.is_fatal = fatality.of_message(entry, line, position)
+            event.is_fatal = events.of_message(entry, line, position)
             added = self.events.add(event)
             if entry.is_wrapper:
                 self._traces[writer] = Trace(number, exception=added)
@@ -206,7 +205,7 @@ class Parser:
             entry, event.cause = None, None
         has_trace = bool(trace.frames or trace.is_announced)
         if not (trace.is_ignored or (not entry and not has_trace and WARNING.search(prefix))):
-            event.is_fatal = fatality.of_exception(event, entry, prefix, trace, line)
+            event.is_fatal = events.of_exception(event, entry, prefix, trace, line)
             if event.rank is None and trace.rank is not None:
                 event.rank, event.rank_is = trace.rank, "global"
             if wrapper := trace.wrapper:

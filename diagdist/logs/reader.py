@@ -1,21 +1,91 @@
-"""Stream a log through the prefilter, and hand the lines that get through to the parser, with their numbers."""
+"""Stream a log, hand the few lines that are worth parsing to the parser, and see how it ends.
+
+Every pattern has some literal text that a match must contain, and a prefilter looks only for that.
+"""
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from diagdist.causes import matching
-from diagdist.logs import ending, prefilter
+from diagdist.causes.literals import LiteralSearch
 from diagdist.logs.parser import STRUCTURE, Parser
 
+MAX_LINE = 4000  # of a longer line, only this much on each side of a literal is read
+FOLLOWING_LINES = 8
+_TAIL_BYTES = 2**16
+
+_PROGRESS = re.compile(
+    r"\b(?:step|epoch|iter|iteration|batch)\b[ :=#\[]*(?:\d|$)|loss\w*['\"]?[ :=]+\d|\d ?(?:it/s|s/it|tokens?/s|toks/s)"
+    r"|\" 200\b|startup complete|\b(?:training|run|job) (?:is )?(?:complete|finished|done)"
+    r"|^(?:finished|done|completed)\b|exits successfully",
+    re.IGNORECASE,
+)
+_NOT_PROGRESS = re.compile(r"Error|Exception|File \"|wandb: |[Ff]ail|%\|")  # a bar is redrawn as a job dies
+_ERROR = re.compile(r"\b(?:ERROR|CRITICAL)\b|^\[?E\d{3,4} \d|: error: ")
+_FULL_BAR = re.compile(r"100%\|")
+_STARTING = re.compile(
+    r"NCCL INFO (?:Bootstrap|NET/|Channel|Trees|Ring|Using network|cudaDriverVersion|Setting affinity|P2P"
+    r"|NVLS|NCCL_\w+ set by|threadThresholds|.*Init START)|NCCL version \d|is using nccl=="
+)
 _OVERLAP = 1000  # kept when a long line is cut
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()  # in a log that was copied off a web page
 
 
+class Prefilter:
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._literals = LiteralSearch(sorted(set(texts)), is_for_bulk=True)
+
+    def passages(self, chunk: bytes) -> Iterator[tuple[int, int]]:
+        """In order, the ranges that hold each line with a literal, the line before and a few after."""
+        start = end = line_end = 0
+        for hit in self._literals.positions_in(chunk):
+            if hit < line_end:
+                continue
+            floor = max(hit - MAX_LINE, 0)
+            first = chunk.rfind(b"\n", floor, max(chunk.rfind(b"\n", floor, hit), 0)) + 1 or floor
+            if first > end:
+                yield start, end
+                start = first
+            ceiling = min(hit + MAX_LINE, len(chunk))
+            line_end, position = chunk.find(b"\n", hit, ceiling), hit
+            for _ in range(FOLLOWING_LINES + 1):
+                position = chunk.find(b"\n", position, ceiling) + 1 or ceiling
+            end = max(end, position)
+        yield start, end
+
+
+class Ending(NamedTuple):
+    last_progress: int  # the number of the last line that shows the job at work, or 0
+    in_nccl_start: str  # the last line, if it is one that NCCL prints as it starts
+    last_line: int
+    last_error: str  # the last line at the level ERROR, if no progress follows it
+    has_only_nccl: bool  # as NCCL_DEBUG_FILE has, also for a job that ran well
+
+
+def _read_ending(tail: bytes, line_count: int) -> Ending:
+    """`tail` is the end of a log that has this many lines."""
+    lines = tail.decode(errors="replace").removesuffix("\n").split("\n")
+    numbered = [
+        (line_count - back, line.strip()) for back, line in enumerate(reversed(lines)) if line.strip()
+    ]
+    progress = next((number for number, line in numbered if _shows_progress(line[-1000:])), 0)
+    last_number, last = numbered[0] if numbered else (0, "")
+    is_starting = not progress and _STARTING.search(last[:1000]) and "error" not in last
+    has_only_nccl = all("NCCL" in line for _, line in numbered)
+    error = next((line for number, line in numbered if number > progress and _ERROR.search(line[:200])), "")
+    return Ending(progress, last if is_starting else "", last_number, error, has_only_nccl)
+
+
+def _shows_progress(line: str) -> bool:
+    return bool(_FULL_BAR.search(line) or (_PROGRESS.search(line) and not _NOT_PROGRESS.search(line)))
+
+
 @functools.cache
-def _prefilter(matcher: matching.Matcher) -> prefilter.Prefilter:
-    return prefilter.Prefilter([*matcher.literals, *STRUCTURE])
+def _prefilter(matcher: matching.Matcher) -> Prefilter:
+    return Prefilter([*matcher.literals, *STRUCTURE])
 
 
 def _without_colour(chunk: bytes) -> bytes:
@@ -31,14 +101,14 @@ class Reader(Parser):
         self._pending, self._is_in_passage, self._tail = b"", False, b""
 
     @property
-    def ending(self) -> ending.Ending:
-        return ending.read(self._tail, self.lines)
+    def ending(self) -> Ending:
+        return _read_ending(self._tail, self.lines)
 
     def feed(self, data: bytes) -> None:
         self.size += len(data)
         data = self._pending + data
         cut = data.rfind(b"\n") + 1
-        is_long = len(data) - cut > prefilter.MAX_LINE
+        is_long = len(data) - cut > MAX_LINE
         self._pending = data[-_OVERLAP:] if is_long else data[cut:]
         if is_long or cut:
             self._read(data if is_long else data[:cut])
@@ -52,10 +122,10 @@ class Reader(Parser):
         chunk = _without_colour(chunk)
         if _NO_BREAK_SPACE[1:] in chunk:
             chunk = chunk.replace(_NO_BREAK_SPACE, b" ")
-        self._tail = (self._tail + chunk[-ending.KEPT_BYTES :])[-ending.KEPT_BYTES :]
+        self._tail = (self._tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         passages = list(_prefilter(matching.for_jobs()).passages(chunk))
         if self._is_in_passage:  # it ran off the end of the last chunk
-            passages[0] = 0, max(passages[0][1], chunk.rfind(b"\n", 0, prefilter.MAX_LINE) + 1)
+            passages[0] = 0, max(passages[0][1], chunk.rfind(b"\n", 0, MAX_LINE) + 1)
         done = 0
         for start, end in passages:
             if (start := max(start, done)) < end:
@@ -69,5 +139,5 @@ class Reader(Parser):
     def _parse(self, passage: str) -> None:
         for number, line in enumerate(passage.split("\n"), self.lines + 1):
             for piece in line.split("\r"):  # a progress bar redraws itself within a line
-                for start in range(0, len(piece), prefilter.MAX_LINE):
-                    self.take(piece[start : start + prefilter.MAX_LINE + _OVERLAP], number)
+                for start in range(0, len(piece), MAX_LINE):
+                    self.take(piece[start : start + MAX_LINE + _OVERLAP], number)

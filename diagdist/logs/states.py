@@ -11,8 +11,8 @@ from diagdist.blame.failures import Strength, error_key, is_victim, strength
 from diagdist.causes import matching
 from diagdist.logs.events import Event
 from diagdist.logs.reader import Reader
-from diagdist.report import stacks
-from diagdist.report.model import Kind, RankState
+from diagdist.model import stacks
+from diagdist.model.report import Kind, RankState
 
 _NEAR_LINES = 60
 _LAST_LINES = 300  # of a log that shows no progress after an error

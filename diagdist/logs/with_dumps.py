@@ -7,8 +7,8 @@ from dataclasses import replace
 from diagdist.blame.failures import is_victim
 from diagdist.logs.events import Event
 from diagdist.logs.reader import Reader
+from diagdist.model.report import Fix, RankState, Result
 from diagdist.recorder.dumps import Dumps
-from diagdist.report.model import Fix, RankState, Result
 from diagdist.report.wording import abbreviate, name_ranks
 
 _SEQUENCE = re.compile(r"SeqNum=([0-9]{1,15})")

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from diagdist.matrix.plan import Cell, Matrix
 from diagdist.matrix.rules import Rule
-from diagdist.report.model import PROJECT_TESTS, Report, Result, fingerprint
+from diagdist.model.report import PROJECT_TESTS, Report, Result, fingerprint
 
 
 class Expectations:

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-from diagdist.report.model import Result
+from diagdist.model.report import Result
 from diagdist.report.sanitize import for_log, one_line
 
 

@@ -6,17 +6,20 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from diagdist import files
+from diagdist import doctor, files
 from diagdist.causes import matching
 from diagdist.errors import UsageError
-from diagdist.matrix import axes, rules, scripts, settings, values, wheels, yaml_fields
+from diagdist.matrix import axes, commands, rules, values, wheels, yaml_fields
+from diagdist.matrix.commands import SHELLS
 from diagdist.matrix.rules import AXES, Rule
 from diagdist.matrix.values import MOVING, release_of
-from diagdist.matrix.yaml_fields import Node
-from diagdist.report import model
+from diagdist.matrix.yaml_fields import Node, suggest
+from diagdist.model import report
 
+_LEVELS = ("full", "default", "none")
+_SHELL_MISTAKES = {"powershell": "pwsh"}  # Windows PowerShell goes on after a program has failed
 MAX_BYTES, MAX_CELLS, MAX_COMBINATIONS = 2**20, 256, 4096
 # A cell under `include` may set these for itself.
 _SETTINGS = ("expect", "install", "test", "test-timeout", "apply-fixes", "checks", "setup", "shell")
@@ -24,6 +27,40 @@ _ALSO_IN_A_CELL = (*_SETTINGS, "env", "packages", "allow-failure")
 KEYS = (*AXES, "exclude", "include", *_ALSO_IN_A_CELL, "causes")
 _TOO_MANY = f"the matrix has more than {MAX_CELLS} cells, which is GitHub's limit; shorten an axis"
 _NEWER_THAN_ANY = "99.0"
+
+
+@dataclass(frozen=True)
+class Checks:
+    """What the doctor runs in a cell."""
+
+    level: Literal["full", "default", "none", "listed"] = "full"
+    patterns: tuple[str, ...] = ()
+
+
+def read_checks(node: Node) -> Checks:
+    items = node.items()
+    if not items:
+        node.refuse("a value is missing; write full, default, none or a list of checks")
+    words = [item.text().lower() for item in items]
+    if len(words) == 1 and words[0] in _LEVELS:
+        return Checks(words[0])  # type: ignore[arg-type]
+    for item, word in zip(items, words, strict=True):
+        if word in _LEVELS:
+            item.refuse(f"{word} cannot be part of a list; write `checks: {word}`, or list only checks")
+        try:
+            doctor.matching(word, "checks:")
+        except UsageError as error:
+            advice = suggest(word, _LEVELS)
+            item.refuse(f"checks: {word!r} matches no check; {advice}" if advice else str(error))
+    return Checks("listed", tuple(words))
+
+
+def read_shell(node: Node) -> str:
+    name = node.text().lower()
+    if name not in SHELLS:
+        advice = suggest(_SHELL_MISTAKES.get(name, name), SHELLS) or f"use one of {', '.join(SHELLS)}"
+        node.refuse(f"{node.text()!r} is not a shell that diagdist can use; {advice}")
+    return name
 
 
 @dataclass(frozen=True)
@@ -56,13 +93,13 @@ class Cell:
         return {choice.name: choice.requirement for choice in self.choices if choice.key == "packages"}
 
     @property
-    def label(self) -> model.Cell:
+    def label(self) -> report.Cell:
         """Its place in a grid."""
         signs = {"env": "=", "packages": " "}
         on_axes = {
             each.name: each.name + signs[each.key] + each.value for each in self.choices if each.is_axis
         }
-        return model.Cell(self.id, self.os, self.python, self.torch, axes=on_axes, may_fail=self.may_fail)
+        return report.Cell(self.id, self.os, self.python, self.torch, axes=on_axes, may_fail=self.may_fail)
 
     @property
     def runs_here(self) -> bool:
@@ -85,9 +122,9 @@ class Matrix:
     test: list[str] = field(default_factory=list)
     test_timeout: int = 3600
     apply_fixes: bool = False
-    checks: settings.Checks = field(default_factory=settings.Checks)
+    checks: Checks = field(default_factory=Checks)
     setup: list[str] = field(default_factory=list)
-    shell: str = scripts.SYSTEM_SHELL
+    shell: str = commands.SYSTEM_SHELL
     own_settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # of included cells, by id
 
     def for_cell(self, cell: Cell) -> "Matrix":
@@ -170,9 +207,9 @@ def _settings(fields: Mapping[str, Node]) -> dict[str, Any]:
     if "apply-fixes" in fields:
         found["apply_fixes"] = any(node.yes() for node in fields["apply-fixes"].items())
     if "checks" in fields:
-        found["checks"] = settings.checks(fields["checks"])
+        found["checks"] = read_checks(fields["checks"])
     if "shell" in fields:
-        found["shell"] = settings.shell(fields["shell"])
+        found["shell"] = read_shell(fields["shell"])
     for node in fields["test-timeout"].items() if "test-timeout" in fields else ():
         found["test_timeout"] = node.number(1, 86400)
     return found

@@ -10,8 +10,8 @@ from packaging.specifiers import SpecifierSet
 from diagdist import causes
 from diagdist.matrix import axes, values
 from diagdist.matrix.yaml_fields import Node, suggest
+from diagdist.model.report import PROJECT_TESTS, Result
 from diagdist.probes import CHECKS
-from diagdist.report.model import PROJECT_TESTS, Result
 
 AXES = ("os", "python", "torch")
 _CHECK_IDS = (*CHECKS, PROJECT_TESTS)

@@ -28,13 +28,13 @@ def _load_plan() -> plan.Matrix:
 
 def _add(name: str, description: str, ids: Sequence[str] = ()) -> None:
     def run(session: nox.Session) -> None:
-        from diagdist.matrix import cells
+        from diagdist.matrix import run
 
         environments = session.cache_dir.absolute() / "diagdist"
         out = Path(os.environ.get("DIAGDIST_OUT") or DEFAULT_OUT)
         try:
             matrix = _load_plan()
-            report = cells.run(matrix, cells.choose(matrix, ids or session.posargs), environments, out)
+            report = run.run_cells(matrix, run.choose(matrix, ids or session.posargs), environments, out)
         except UsageError as error:
             session.error(for_log(str(error)).rstrip("?."))
         if report.exit_code():

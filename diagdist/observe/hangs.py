@@ -14,13 +14,12 @@ from dataclasses import dataclass, field
 import psutil
 
 from diagdist.agent.record import Counters, Request
-from diagdist.blame.history import NEW_GROUP
 from diagdist.blame.waits import JOINING, Wait, is_in_data_loader, waiting_in
-from diagdist.observe.activity import Activity
-from diagdist.observe.usage import Meter, Usage
+from diagdist.model.history import NEW_GROUP
+from diagdist.model.report import Collective
+from diagdist.observe.usage import Activity, Meter, Usage
 from diagdist.observe.workers import Worker, Workers
 from diagdist.processes import live_stacks, trees
-from diagdist.report.model import Collective
 
 WINDOW_SECONDS = 2
 MAX_PAUSE_SECONDS = 30  # before a rank that stands still is looked at, and between two looks

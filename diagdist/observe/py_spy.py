@@ -13,9 +13,9 @@ import psutil
 from diagdist.blame import results, verdicts
 from diagdist.blame.waits import Wait, live_state, waiting_in
 from diagdist.errors import UsageError
+from diagdist.model.report import UNKNOWN, Collective, Environment, RankState, Report
+from diagdist.model.stacks import Stack, with_code
 from diagdist.processes import clock, live_stacks
-from diagdist.report.model import UNKNOWN, Collective, Environment, RankState, Report
-from diagdist.report.stacks import Stack, with_code
 
 LOOKS, SECONDS_APART = 4, 0.7
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from diagdist.agent.record import TICK_SECONDS, Counters, Request
 from diagdist.blame.waits import waiting_in
+from diagdist.model import stacks
+from diagdist.model.report import Frame
 from diagdist.observe.workers import Worker, Workers
 from diagdist.processes import live_stacks
-from diagdist.report import stacks
-from diagdist.report.model import Frame
 
 MIN_SHARE = 0.4  # of the job's time
 MIN_WAITS = 5  # one long wait is a download or an evaluation, not a slow rank

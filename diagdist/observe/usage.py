@@ -1,15 +1,19 @@
-"""Which of a job's processes compute, read or write, as the kernel has counted it."""
+"""Which of a job's processes compute, read, write or use the network, as the kernel has counted it.
+
+A process's own I/O counters leave out recv() and send(), which is how most downloads arrive.
+"""
 
 import contextlib
 import os
+import socket
+import struct
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
-from diagdist.observe import sockets
 from diagdist.observe.workers import Worker, Workers
 from diagdist.processes.clock import BUSY_SHARE
 
@@ -18,6 +22,13 @@ BYTES_A_SECOND = 4000 if sys.platform == "linux" else 100_000
 # torch's own threads, which serve the store and watch NCCL. They never rest, whatever the job does.
 _HOUSEKEEPERS = ("pt_tcpstore", "pt_nccl", "NCCL")
 _PAGE_BYTES = 4096
+RECENT_SECONDS = 30  # work that comes in bursts may pause for this long
+# From linux/sock_diag.h, inet_diag.h and tcp.h.
+_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
+_ESTABLISHED, _INET_DIAG_INFO = 1, 2
+_HEADER = struct.Struct("=IHHII")
+_PORTS = struct.Struct("!4xHH")
+_INODE_OFFSET, _ATTRIBUTES_OFFSET, _BYTES_ACKED_OFFSET = 68, 72, 120
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,14 +81,14 @@ class Meter:
 
     def _users_of_network(self, pids: Collection[int], window: float, store_ports: set[int]) -> list[int]:
         """Traffic with the store does not count. Every NCCL rank polls it, also when the job hangs."""
-        before, self._traffic = self._traffic, sockets.traffic(but_for_ports=store_ports)
+        before, self._traffic = self._traffic, traffic(but_for_ports=store_ports)
         if before is None:
             return []
         carried = {inode: total - before.get(inode, 0) for inode, total in self._traffic.items()}
         return [
             pid
             for pid in pids
-            if sum(carried.get(inode, 0) for inode in set(sockets.inodes_of(pid))) > BYTES_A_SECOND * window
+            if sum(carried.get(inode, 0) for inode in set(inodes_of(pid))) > BYTES_A_SECOND * window
         ]
 
     def _totals_of(self, process: psutil.Process, worker: Worker | None) -> _Totals:
@@ -146,3 +157,95 @@ def _bytes(task: str) -> int:
     except (PermissionError, FileNotFoundError):  # another user's, or a kernel that does not count
         return mapped
     return int(read) + int(written) + mapped
+
+
+@dataclass
+class Activity:
+    """One process's work and rest, together with those of the processes under it."""
+
+    _rested: float = 0.0  # since it last worked
+    _pause: float = 0.0  # the longest rest that has ended since it last surely worked
+    _resumed_for: float = 0.0  # from the end of that pause to its latest work
+
+    def add_rest(self, seconds: float) -> None:
+        self._rested += seconds
+
+    def add_work(self, seconds: float, is_sure: bool) -> None:
+        """`is_sure` says that the job's own code did it: the main thread computed, or issued a call."""
+        if is_sure:
+            self._pause = self._resumed_for = 0
+        elif self._rested > self._pause:
+            self._pause, self._resumed_for = self._rested, seconds
+        else:
+            self._resumed_for += self._rested + seconds
+        self._rested = 0
+
+    def is_working(self, longest_wait: float) -> bool:
+        """Whether it has worked during the later part of a wait that has lasted this long."""
+        is_recent = not self._rested or self._rested < min(longest_wait / 2, RECENT_SECONDS)
+        return is_recent and not self._has_only_stirred(longest_wait)
+
+    def _has_only_stirred(self, longest_wait: float) -> bool:
+        """Whether its latest work was brief, and came after it had stood still for most of the wait until then.
+
+        At a timeout, a thread of torch's writes a dump on every rank, also on one that has stalled. The wait
+        then goes on until the watchdog aborts, so the time after that work must not count in its favour.
+        """
+        waited_by_then = longest_wait - self._rested
+        is_brief = self._resumed_for < min(self._pause, RECENT_SECONDS)
+        return is_brief and self._pause > waited_by_then / 2
+
+
+def traffic(but_for_ports: Collection[int]) -> dict[int, int]:
+    """The bytes sent and received, by each socket's inode. Empty where the system does not tell."""
+    found: dict[int, int] = {}
+    if sys.platform == "linux":
+        for family in (socket.AF_INET, socket.AF_INET6):
+            with contextlib.suppress(OSError, struct.error):
+                for message in _describe_sockets(family):
+                    if not any(port in but_for_ports for port in _PORTS.unpack_from(message)):
+                        inode, carried = _inode_and_bytes(message)
+                        found[inode] = carried
+    return found
+
+
+def inodes_of(pid: int) -> Iterator[int]:
+    with contextlib.suppress(OSError):
+        for entry in os.scandir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                if (target := os.readlink(entry.path)).startswith("socket:["):
+                    yield int(target[len("socket:[") : -1])
+
+
+def _describe_sockets(family: int) -> Iterator[bytes]:
+    if sys.platform != "linux":
+        return
+    request = struct.pack(
+        "=BBBxI48x", family, socket.IPPROTO_TCP, 1 << (_INET_DIAG_INFO - 1), 1 << _ESTABLISHED
+    )
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
+        kernel.settimeout(1)
+        kernel.send(
+            _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST, 1, 0) + request
+        )
+        while reply := kernel.recv(2**16):
+            while reply:
+                length, kind, *_ = _HEADER.unpack_from(reply)
+                if kind != _SOCK_DIAG_BY_FAMILY:  # the end, or an error
+                    return
+                yield reply[_HEADER.size : length]
+                reply = reply[_aligned(length) :]
+
+
+def _inode_and_bytes(message: bytes) -> tuple[int, int]:
+    [inode], offset = struct.unpack_from("=I", message, _INODE_OFFSET), _ATTRIBUTES_OFFSET
+    while offset < len(message):
+        length, kind = struct.unpack_from("=HH", message, offset)
+        if kind == _INET_DIAG_INFO:
+            return inode, sum(struct.unpack_from("=QQ", message, offset + 4 + _BYTES_ACKED_OFFSET))
+        offset += max(_aligned(length), 4)
+    return inode, 0
+
+
+def _aligned(length: int) -> int:
+    return (length + 3) // 4 * 4

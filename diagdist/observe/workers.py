@@ -11,12 +11,12 @@ import psutil
 
 from diagdist.agent import record
 from diagdist.agent.record import Counters, Failures, Identity, Raised
+from diagdist.model.stacks import Stack
 from diagdist.processes import trees
 from diagdist.processes.live_stacks import Threads
 from diagdist.processes.records import Exit, Records
 from diagdist.recorder import live
 from diagdist.recorder.live import Saved
-from diagdist.report.stacks import Stack
 
 _DEBUGGER = re.compile(r"[\\/]([bp]db\.py$|(pudb|ipdb|debugpy|_?pydevd\w*)[\\/.])")
 _KEPT_HELPERS = 20  # of those that have failed and gone

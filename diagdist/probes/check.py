@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from diagdist.model.report import Result, Status
 from diagdist.probes.facts import Facts
 from diagdist.processes.monitor import Deadlines
 from diagdist.processes.outcome import Outcome
 from diagdist.processes.plan import Plan
 from diagdist.processes.runner import Runner
-from diagdist.report.model import Result, Status
 
 DEFAULT_RANKS = 2
 DEFAULT_TIMEOUT = 15.0

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from diagdist.model.report import Result
 from diagdist.probes.check import Check, Context, Judge, Live, passed, skipped
-from diagdist.probes.evidence import broken
+from diagdist.probes.judging import broken
 from diagdist.probes.launch import REAL_STATIC, SPAWN
 from diagdist.probes.signals import LAUNCHER_GRACE_SECONDS
 from diagdist.processes.outcome import Outcome
 from diagdist.processes.plan import Launch, Plan
-from diagdist.report.model import Result
 from diagdist.repro.scenarios import devices, drivers, groups
 from diagdist.repro.scenarios.groups import PLANTED
 

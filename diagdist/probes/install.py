@@ -1,16 +1,15 @@
-"""The interpreter, torch and its launcher."""
+"""The interpreter, torch and its launcher, and the libraries that break when that launcher does."""
 
 import os
 import shutil
 from dataclasses import replace
 
 from diagdist.blame.sentences import describe_exit
+from diagdist.model.report import Result
 from diagdist.probes.check import Check, Context, Live, passed, skipped, verdict
 from diagdist.probes.facts import LauncherFacts, PythonFacts, TorchFacts
-from diagdist.processes import inherited
 from diagdist.processes.outcome import Outcome
-from diagdist.processes.plan import Plan
-from diagdist.report.model import Result
+from diagdist.processes.plan import Plan, Scenario, for_local_job
 from diagdist.report.sanitize import one_line
 from diagdist.repro.scenarios import install
 
@@ -60,7 +59,7 @@ async def _torchrun(context: Context) -> Result:
         return skipped("no torchrun on PATH; the checks use python -m torch.distributed.run")
     with context.runner.supervisor.job() as job:
         (job.folder / "sitecustomize.py").write_text(_WHO_ARE_YOU)
-        variables = inherited.for_local_job(context.variables) | {"PYTHONPATH": str(job.folder)}
+        variables = for_local_job(context.variables) | {"PYTHONPATH": str(job.folder)}
         try:
             run = await context.runner.command([path, "--help"], variables, context.options.timeout)
         except OSError as error:
@@ -122,4 +121,31 @@ CHECKS = (
         _torchrun,
         requires=("install.python", "install.torch"),
     ),
+)
+
+
+def _imports(name: str, what: str, scenario: Scenario, *needs: set[str]) -> Check:
+    """Each of `needs` lists packages of which one must be installed."""
+
+    async def installed(context: Context, plan: Plan) -> Plan | Result:
+        packages = context.facts.packages
+        missing = [min(options) for options in needs if not options & packages.keys()]
+        return skipped(f"{missing[0]} is not installed") if missing else plan
+
+    live = Live(Plan(scenario, ranks=1, extra_seconds=15), f"{what} imports", installed, severity="warn")
+    return Check(
+        f"libraries.{name}",
+        f"{what} imports, if installed",
+        live,
+        ("install.python", "install.torch"),
+        tier="full",
+    )
+
+
+LIBRARY_CHECKS = (
+    _imports("accelerate", "accelerate", install.import_accelerate, {"accelerate"}),
+    _imports(
+        "lightning", "Lightning's Trainer", install.import_lightning, {"lightning", "pytorch-lightning"}
+    ),
+    _imports("transformers", "transformers' Trainer", install.import_trainer, {"transformers"}),
 )

@@ -3,11 +3,11 @@
 import shutil
 from dataclasses import replace
 
+from diagdist.model.report import Result
 from diagdist.probes.check import Check, Context, Live, passed, skipped
-from diagdist.probes.evidence import broken
+from diagdist.probes.judging import broken
 from diagdist.processes.outcome import Outcome
 from diagdist.processes.plan import Launch, Plan, torchrun
-from diagdist.report.model import Result
 from diagdist.repro.scenarios import drivers, groups
 
 _RANKS = "--nproc_per_node={ranks}"

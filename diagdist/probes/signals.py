@@ -3,12 +3,12 @@
 import sys
 from dataclasses import replace
 
+from diagdist.model.report import Result
 from diagdist.probes.check import Check, Context, Live, passed, skipped
-from diagdist.probes.evidence import broken
+from diagdist.probes.judging import broken
 from diagdist.probes.launch import REAL_STATIC
 from diagdist.processes.outcome import Outcome
 from diagdist.processes.plan import Plan
-from diagdist.report.model import Result
 from diagdist.repro.scenarios import groups, install
 
 # torchrun waits this long for a worker before it kills it.

@@ -15,11 +15,11 @@ from collections.abc import Callable, Collection, Iterable
 
 from diagdist.agent import record
 from diagdist.agent.record import Request
+from diagdist.model import stacks
+from diagdist.model.report import Frame
+from diagdist.model.stacks import Stack
 from diagdist.processes.records import Records
-from diagdist.report import stacks
-from diagdist.report.model import Frame
 from diagdist.report.sanitize import one_line
-from diagdist.report.stacks import Stack
 
 Threads = tuple[Stack, ...]  # the main thread first
 

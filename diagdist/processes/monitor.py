@@ -9,14 +9,13 @@ from typing import Protocol
 
 import psutil
 
+from diagdist.model import stacks
 from diagdist.processes import live_stacks
 from diagdist.processes.clock import Clock, busy
-from diagdist.processes.journal import Journal, read_log
-from diagdist.processes.outcome import Outcome
+from diagdist.processes.outcome import Journal, Outcome, read_log
 from diagdist.processes.plan import Plan
 from diagdist.processes.records import Records, current_histories
 from diagdist.processes.supervisor import Job
-from diagdist.report import stacks
 
 POLL_SECONDS = 0.03
 TELL_SECONDS = 15

@@ -2,25 +2,99 @@
 
 import asyncio
 import contextlib
+import errno
 import inspect
 import json
 import os
+import random
+import socket
+import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from diagdist.processes import inherited
 from diagdist.processes.clock import Clock
-from diagdist.processes.forkserver import ForkServer
-from diagdist.processes.journal import read_log
 from diagdist.processes.monitor import POLL_SECONDS, Child, Deadlines, Monitor
-from diagdist.processes.outcome import Outcome
-from diagdist.processes.plan import Plan
-from diagdist.processes.ports import Ports
+from diagdist.processes.outcome import Outcome, read_log
+from diagdist.processes.plan import Plan, for_local_job
 from diagdist.processes.supervisor import Job, Supervisor
 
+# Below the ephemeral range, so that no outgoing connection takes the port before a rank binds it.
+OWN_RANGE = range(20000, 29000)
 ENTRY = str(Path(__file__).with_name("target") / "main.py")
+
+
+def bind_error(port: int) -> OSError | None:
+    """Why a store could not listen on this port, on either IPv4 or IPv6."""
+    for family in (socket.AF_INET, socket.AF_INET6):
+        try:
+            with socket.socket(family) as probe:
+                if sys.platform != "win32":
+                    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # as torch does
+                probe.bind(("", port))
+        except OSError as error:
+            if error.errno in (errno.EADDRINUSE, errno.EACCES) or isinstance(error, PermissionError):
+                return error
+    return None
+
+
+class Ports:
+    """Hands out free ports, none of them twice."""
+
+    def __init__(self) -> None:
+        self._unused = random.SystemRandom().sample(OWN_RANGE, 2000)
+
+    def take(self) -> int:
+        with contextlib.suppress(IndexError):
+            while bind_error(port := self._unused.pop()):
+                pass
+            return port
+        raise OSError(f"no free port from {OWN_RANGE.start} to {OWN_RANGE.stop - 1}")
+
+
+@dataclass
+class Forked:
+    """A child of the fork server, which writes its exit code to a file."""
+
+    exit_file: Path
+    server: "subprocess.Popen[bytes]"
+
+    def poll(self) -> int | None:
+        try:
+            return int(self.exit_file.read_text())
+        except (OSError, ValueError):
+            return self.server.poll()
+
+
+class ForkServer:
+    def __init__(self, job: Job, entry: Sequence[str], variables: Mapping[str, str]) -> None:
+        self._ready = job.folder / "ready"
+        self._process = job.start("server", entry, variables, stdin=subprocess.PIPE)
+        self._variables = dict(variables)
+        self._clock = Clock(job.members)
+
+    async def is_ready(self, seconds: float) -> bool:
+        """Wait for the import, for `seconds` in all: whatever keeps it, fresh processes will show."""
+        while not self._ready.exists() and self._process.poll() is None and self._clock.elapsed() < seconds:
+            await asyncio.sleep(0.02)
+        return self._ready.exists() and self._process.poll() is None
+
+    def start(self, job: Job, name: str, arguments: Sequence[str], variables: Mapping[str, str]) -> Forked:
+        request = job.folder / f"{name}.request"
+        # Only the differences: the interpreter's wrapper or start-up code may have set variables of its own.
+        changed = {n: v for n, v in job.environment(variables).items() if self._variables.get(n) != v}
+        unset = list(self._variables.keys() - job.environment(variables).keys())
+        body = {"arguments": arguments, "set": changed, "unset": unset, "log": str(job.log(name))}
+        request.write_text(json.dumps(body))
+        assert self._process.stdin
+        try:
+            # Only the path goes down the pipe, which therefore never fills.
+            self._process.stdin.write(json.dumps(str(request)).encode() + b"\n")
+            self._process.stdin.flush()
+        except BrokenPipeError:
+            self._process.kill()
+        return Forked(request.with_suffix(".exit"), self._process)
 
 
 @dataclass(frozen=True)
@@ -45,9 +119,7 @@ class Runner:
         """Begin importing the modules in the process that later ones are forked from."""
         if self.can_fork and self._server is None:
             job = self.supervisor.enter_context(self.supervisor.job())
-            self._server = ForkServer(
-                job, [self.python, ENTRY, "serve", *modules], inherited.for_local_job(variables)
-            )
+            self._server = ForkServer(job, [self.python, ENTRY, "serve", *modules], for_local_job(variables))
 
     async def run(
         self,
@@ -68,7 +140,7 @@ class Runner:
             with self.supervisor.job() as job:
                 port = self._ports.take()
                 self._write_instructions(job, plans, world_size)
-                base = {**inherited.for_local_job(variables), **plan.variables}
+                base = {**for_local_job(variables), **plan.variables}
                 children: dict[str, Child] = {}
                 for name, arguments in _processes(plan, world_size, port, forks_ranks).items():
                     if server:

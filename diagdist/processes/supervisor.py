@@ -1,15 +1,19 @@
-"""The one place where processes start, so that every one of them is ended."""
+"""Start the processes of checks, tests and cells so that every one of them is ended, also on Ctrl-C."""
 
+import asyncio
 import contextlib
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 import psutil
 
@@ -19,6 +23,7 @@ if sys.platform == "win32":
     from diagdist.processes.windows import OWN_CONSOLE, SUSPENDED, JobObject
 else:
     OWN_CONSOLE = SUSPENDED = 0
+T = TypeVar("T")
 
 
 class Job:
@@ -139,3 +144,32 @@ def _remove(folder: Path) -> None:
         if not folder.exists():
             return
         time.sleep(0.1)
+
+
+def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
+    """Run `work`. After a signal, let it unwind and then raise KeyboardInterrupt."""
+    received: list[int] = []
+
+    async def watch() -> T:
+        task = asyncio.ensure_future(work)
+        while not task.done() and not received:
+            await asyncio.wait([task], timeout=0.1)
+        task.cancel()
+        return await task
+
+    previous = {number: signal.signal(number, lambda got, _: received.append(got)) for number in _signals()}
+    try:
+        return asyncio.run(watch())
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        if received:
+            raise KeyboardInterrupt
+
+
+def _signals() -> list[signal.Signals]:
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    optional = [getattr(signal, name) for name in ("SIGHUP", "SIGQUIT", "SIGBREAK") if hasattr(signal, name)]
+    # Under nohup a hang-up stays ignored.
+    return [signal.SIGINT, signal.SIGTERM, *(s for s in optional if signal.getsignal(s) != signal.SIG_IGN)]

@@ -5,9 +5,9 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from diagdist.blame.history import Call, Channel, Entry, Group
-from diagdist.report.model import Frame
-from diagdist.report.stacks import Stack
+from diagdist.model.history import Call, Channel, Entry, Group
+from diagdist.model.report import Frame
+from diagdist.model.stacks import Stack
 
 _DTYPES = {
     "Float": "float32",

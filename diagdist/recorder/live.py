@@ -1,18 +1,28 @@
 """Turn the histories that the agents of a job on this machine have saved into calls."""
 
+import ast
 import base64
+import functools
+import linecache
+import re
+import warnings
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from diagdist.agent import record
-from diagdist.blame.history import NEW_GROUP, Call, Channel, Entry, Group, Histories, History
+from diagdist.model.history import NEW_GROUP, Call, Channel, Entry, Group, Histories, History, Place
 from diagdist.recorder import parsing
 from diagdist.recorder.entries import Reader, common_name
-from diagdist.recorder.places import with_places
 
 _OTHER_HALF = {"send": "recv", "recv": "send"}
+_RANK_TEST = re.compile(
+    r"(?i)(?<![a-z])(rank|master|chief|leader|primary)(?![a-z])|main_process|is_main|is_root|process_zero"
+    r"|global_zero|process_index"
+)
+_LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp, ast.SetComp)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 @dataclass(frozen=True)
@@ -120,3 +130,68 @@ def _with_current_call(history: History, call: Call, new_members: list[int]) -> 
         groups[call.channel.group] = Group(ranks=tuple(new_members))
     entry = Entry(call, history.last_sequence(call.channel) + 1, is_finished=False)
     return replace(history, entries=[*history.entries, entry], groups=groups)
+
+
+def with_places(histories: Histories) -> Histories:
+    calls = {entry.call for history in histories.values() for entry in history.entries}
+    lines = {(frame.file, frame.line) for call in calls for frame in call.callers}
+    places = {line: place for line in lines if (place := place_of(*line))}
+    return {rank: replace(history, places=places) for rank, history in histories.items()}
+
+
+def place_of(file: str, line: int) -> Place | None:
+    if (module := _parse(file)) is None:
+        return None
+    loops: list[int] = []
+    tests: list[ast.expr] = []  # that decide whether the line runs, since its innermost loop began
+    for parent, node in _path_to(module, line):
+        if isinstance(node, _FUNCTIONS):
+            loops, tests = [], []
+            continue
+        tests += _earlier_exits(parent, node)
+        if isinstance(parent, (ast.If, ast.IfExp)) and node is not parent.test:
+            tests.append(parent.test)
+        if isinstance(node, _LOOPS):
+            loops.insert(0, node.lineno)
+            tests = [test for test in tests if _looks_at_rank(test)]
+    tests = [test for test in tests if "__name__" not in ast.unparse(test)]
+    if any(map(_looks_at_rank, tests)):
+        return Place(tuple(loops), "rank")
+    return Place(tuple(loops), "other" if tests else "none")
+
+
+def _looks_at_rank(test: ast.expr) -> bool:
+    return bool(_RANK_TEST.search(ast.unparse(test)))
+
+
+@functools.lru_cache(maxsize=100)
+def _parse(file: str) -> ast.Module | None:
+    source = "".join(linecache.getlines(file)) if file.endswith(".py") else ""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about the user's code, which their own Python has shown them
+            return ast.parse(source) if source else None
+    except (SyntaxError, ValueError, RecursionError):  # the job may use a newer Python
+        return None
+
+
+def _path_to(node: ast.AST, line: int) -> Iterator[tuple[ast.AST, ast.AST]]:
+    """Each parent and child on the way from `node` down to the line."""
+    for child in ast.iter_child_nodes(node):
+        if getattr(child, "lineno", line + 1) <= line <= (getattr(child, "end_lineno", None) or 0):
+            yield node, child
+            yield from _path_to(child, line)
+            return
+
+
+def _earlier_exits(parent: ast.AST, node: ast.AST) -> list[ast.expr]:
+    """The tests of statements such as `if rank != 0: return` that come before `node` in its block."""
+    for name in ("body", "orelse", "finalbody"):
+        block: Sequence[ast.AST] = getattr(parent, name, ())
+        if isinstance(block, list) and node in block:
+            return [
+                earlier.test
+                for earlier in block[: block.index(node)]
+                if isinstance(earlier, ast.If) and isinstance(earlier.body[-1], (ast.Return, ast.Continue))
+            ]
+    return []

@@ -3,13 +3,12 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from diagdist.blame.history import Call, Channel, Entry, Group, Histories, History, Place
+from diagdist.model import stacks
+from diagdist.model.history import Call, Channel, Entry, Group, Histories, History, Place
+from diagdist.model.report import Frame, PackedCall, PackedFrame, PackedGroup, PackedHistories, PackedHistory
 from diagdist.recorder import live
-from diagdist.recorder.live import Saved
-from diagdist.recorder.places import place_of
-from diagdist.report import stacks
+from diagdist.recorder.live import Saved, place_of
 from diagdist.report.json_format import MAX_RANKS
-from diagdist.report.model import Frame, PackedCall, PackedFrame, PackedGroup, PackedHistories, PackedHistory
 
 KEPT_ENTRIES = 128
 _MAX_SHAPES = 16

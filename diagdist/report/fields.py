@@ -4,11 +4,11 @@ import textwrap
 import time
 from collections.abc import Iterator, Sequence
 
-from diagdist.report import grid, shells, stacks
-from diagdist.report.document.blocks import Calls, Field, Paragraph, Verbatim, link, paragraph, prose, quote
+from diagdist.model import stacks
+from diagdist.model.report import Excerpt, Fix, RankState, Report, Result
+from diagdist.report import boundary, grid, shells
+from diagdist.report.blocks import Calls, Field, Paragraph, Verbatim, link, paragraph, prose, quote
 from diagdist.report.findings import Finding, Step, log_line, place, seen_text, telling_evidence, who
-from diagdist.report.grid import boundary
-from diagdist.report.model import Excerpt, Fix, RankState, Report, Result
 from diagdist.report.sanitize import one_line
 from diagdist.report.wording import abbreviate, counted
 

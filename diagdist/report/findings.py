@@ -4,8 +4,8 @@ import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from diagdist.report import stacks
-from diagdist.report.model import PROJECT_TESTS, UNKNOWN, WORST_FIRST, Cause, Fix, RankState, Report, Result
+from diagdist.model import stacks
+from diagdist.model.report import PROJECT_TESTS, UNKNOWN, WORST_FIRST, Cause, Fix, RankState, Report, Result
 from diagdist.report.wording import counted, name_processes, name_ranges, name_ranks
 
 

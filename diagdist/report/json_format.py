@@ -1,4 +1,4 @@
-"""The report as JSON, and back."""
+"""The report as JSON and back, also from an earlier release, and its schema."""
 
 import dataclasses
 import functools
@@ -6,18 +6,19 @@ import json
 import re
 import types
 import typing
+from dataclasses import replace
 from typing import Any, Literal
 
 from diagdist.errors import UsageError
-from diagdist.report import migration
-from diagdist.report.model import SCHEMA, RankRange, Report
-from diagdist.report.schema import JSON_TYPES, required_fields
+from diagdist.model import stacks
+from diagdist.model.report import SCHEMA, RankRange, Report, Result, rank_ranges
 
 MAX_BYTES = 32 * 2**20
 MAX_DEPTH = 20
 MAX_ITEMS = 10_000
 MAX_RANKS = 1_000_000  # in a list of ranks
 _STRUCTURE = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[\[\]{}]', re.DOTALL)
+JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 
 
 def render(report: Report) -> str:
@@ -52,7 +53,7 @@ def parse(text: str, name: str) -> Report:
         report: Report = build(Report, data, "the report")
     except ValueError as error:
         raise UsageError(f"{name}: is not a diagdist report: {error}") from None
-    return migration.upgrade(report)
+    return upgrade(report)
 
 
 def _refuse_deep_nesting(text: str, name: str) -> None:
@@ -99,3 +100,60 @@ def build(kind: Any, value: Any, where: str) -> Any:
         raise ValueError(f"{where} has no {missing[0]!r}")
     inside = "" if where == "the report" else f"{where}."
     return kind(**{n: build(hint, value[n], inside + n) for n, hint in _hints(kind).items() if n in value})
+
+
+def upgrade(report: Report) -> Report:
+    return replace(
+        report, results=tuple(map(_upgrade_result, report.results)), cells=tuple(map(upgrade, report.cells))
+    )
+
+
+def _upgrade_result(result: Result) -> Result:
+    evidence = (replace(state, frames=state.frames or stacks.parse(state.stack)) for state in result.evidence)
+    return replace(
+        result,
+        evidence=tuple(evidence),
+        reported_by=result.reported_by or _ranges(result.details.get("reported by", "")),
+        silent=result.silent or _ranges(result.details.get("not reported by", "")),
+    )
+
+
+def _ranges(listed: str) -> tuple[RankRange, ...]:
+    return rank_ranges(map(int, re.findall(r"[0-9]{1,9}", listed)))
+
+
+def report_schema() -> dict[str, Any]:
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "diagdist report"}
+    body = _describe(Report)
+    body["properties"]["schema"] = {"const": SCHEMA}
+    return schema | body
+
+
+def required_fields(model: Any) -> list[str]:
+    missing = dataclasses.MISSING
+    return [
+        f.name for f in dataclasses.fields(model) if f.default is missing and f.default_factory is missing
+    ]
+
+
+def _describe(kind: Any) -> dict[str, Any]:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is Literal:
+        return {"enum": list(arguments)}
+    if origin in (types.UnionType, typing.Union):
+        return {"anyOf": [_describe(argument) for argument in arguments]}
+    if origin is tuple:
+        return {
+            "type": "array",
+            "items": {"$ref": "#"} if arguments[0] is Report else _describe(arguments[0]),
+        }
+    if origin is dict:
+        return {"type": "object", "additionalProperties": _describe(arguments[1])}
+    if kind in JSON_TYPES:
+        return {"type": JSON_TYPES[kind]}
+    return {
+        "type": "object",
+        "description": " ".join(kind.__doc__.split()),
+        "required": required_fields(kind),
+        "properties": {name: _describe(hint) for name, hint in typing.get_type_hints(kind).items()},
+    }

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from xml.etree import ElementTree
 
+from diagdist.model.report import Report, Result
 from diagdist.report import grid
 from diagdist.report.findings import evidence_text
-from diagdist.report.model import Report, Result
 from diagdist.report.sanitize import one_line, plain
 
 _TAGS = {"fail": "failure", "error": "error", "skip": "skipped"}

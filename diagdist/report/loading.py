@@ -9,8 +9,8 @@ from pathlib import Path
 
 from diagdist import files
 from diagdist.errors import UsageError
+from diagdist.model.report import SCHEMA, UNKNOWN, Cell, Environment, Report, Result
 from diagdist.report import grid, json_format
-from diagdist.report.model import SCHEMA, UNKNOWN, Cell, Environment, Report, Result
 
 REPORT = "report.json"
 MAX_DEPTH, MAX_FOLDERS, MAX_REPORTS = 3, 20_000, 1000

@@ -4,9 +4,9 @@ import json
 import re
 from dataclasses import asdict, dataclass
 
+from diagdist.model.report import Report
 from diagdist.report import json_format
 from diagdist.report.findings import findings
-from diagdist.report.model import Report
 from diagdist.report.sanitize import one_line
 
 BEGIN = "--- diagdist report"

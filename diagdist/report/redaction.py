@@ -17,8 +17,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from diagdist.report import redaction_patterns, secrets
-from diagdist.report.model import Change, Report
+from diagdist.model.report import Change, Report
+from diagdist.report import secrets
 from diagdist.report.sanitize import plain
 
 HIDDEN = "REDACTED"
@@ -70,7 +70,7 @@ def this_machine() -> Identity:
     known = [
         value
         for name, value in os.environ.items()
-        if redaction_patterns.SECRET_NAME.search(name.upper())
+        if secrets.SECRET_NAME.search(name.upper())
         and len(value) >= 8
         and not os.path.isabs(value)
         and not value.isdecimal()
@@ -124,7 +124,7 @@ def _rewrite(value: Any, change: Callable[[str, str], str], field: str = "") -> 
     if (
         isinstance(value, Change)
         and value.kind == "environment"
-        and redaction_patterns.SECRET_NAME.search(value.name.upper())
+        and secrets.SECRET_NAME.search(value.name.upper())
     ):
         value = dataclasses.replace(value, before=HIDDEN, after=HIDDEN)
     if isinstance(value, str):
@@ -136,7 +136,7 @@ def _rewrite(value: Any, change: Callable[[str, str], str], field: str = "") -> 
     if isinstance(value, dict):
         return {
             change(key, field): HIDDEN
-            if field == "variables" and item and redaction_patterns.SECRET_NAME.search(key.upper())
+            if field == "variables" and item and secrets.SECRET_NAME.search(key.upper())
             else _rewrite(item, change, field)
             for key, item in value.items()
         }
@@ -157,11 +157,11 @@ class Redactor:
         users = [
             *identity.users,
             *(re.split(r"[\\/]", home)[-1] for home in homes),
-            *_found(redaction_patterns.USERS, everything),
+            *_found(secrets.USERS, everything),
         ]
         hosts = [
             host
-            for host in (*identity.hosts, *more_hosts, *_found(redaction_patterns.NODES, everything))
+            for host in (*identity.hosts, *more_hosts, *_found(secrets.NODES, everything))
             if _is_personal(host)
         ]
         self._hidden: set[str] = set()
@@ -192,9 +192,9 @@ class Redactor:
         text = self._homes.sub(self._home, text)
         text = self._without_users_in_context(text)
         text = self._hosts.sub(lambda found: self._stand_in("host", found[0].partition(".")[0]), text)
-        text = redaction_patterns.URL_HOST.sub(self._server, text)
+        text = secrets.URL_HOST.sub(self._server, text)
         text = self._users.sub(lambda found: self._stand_in("user", found[0]), text)
-        return redaction_patterns.ADDRESS.sub(self._address, text) if addresses else text
+        return secrets.ADDRESS.sub(self._address, text) if addresses else text
 
     def _without_secrets(self, text: str) -> str:
         pieces, done = [], 0
@@ -212,7 +212,7 @@ class Redactor:
         return "~"
 
     def _without_users_in_context(self, text: str) -> str:
-        matches = (found for pattern in redaction_patterns.USERS for found in pattern.finditer(text))
+        matches = (found for pattern in secrets.USERS for found in pattern.finditer(text))
         pieces, done = [], 0
         for start, name in sorted((found.start(1), found[1].rstrip(".")) for found in matches):
             if start >= done and _is_personal(name):
@@ -226,9 +226,7 @@ class Redactor:
     def _address(self, found: re.Match[str]) -> str:
         text, (start, end) = found.string, found.span()
         before = text[max(start - 100, 0) : start].rpartition("\n")[2]
-        is_version = redaction_patterns.BEFORE_A_VERSION.search(
-            before
-        ) or redaction_patterns.AFTER_A_VERSION.match(text, end)
+        is_version = secrets.BEFORE_A_VERSION.search(before) or secrets.AFTER_A_VERSION.match(text, end)
         if is_version and not re.match(r":\d|<\d", text[end : end + 2]):
             return found[0]
         try:
@@ -259,7 +257,7 @@ def _words_of_code(text: str) -> set[str]:
 
 
 def _is_personal(name: str) -> bool:
-    return bool(name) and not redaction_patterns.GENERIC.fullmatch(name)
+    return bool(name) and not secrets.GENERIC.fullmatch(name)
 
 
 def _any_of(words: Iterable[str], template: str) -> re.Pattern[str]:

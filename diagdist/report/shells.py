@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from diagdist.report.model import Fix
+from diagdist.model.report import Fix
 from diagdist.report.sanitize import plain
 
 HOOK_ADVICE = "`diagdist doctor --out DIR` writes the hook. Load it in the shell that starts the job:"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from diagdist.report.model import RankRange, RankState, rank_ranges
+from diagdist.model.report import RankRange, RankState, rank_ranges
 
 
 def counted(number: int, noun: str) -> str:

@@ -4,17 +4,19 @@ Every process arms faulthandler's watchdog, which prints its stack and ends it. 
 and leaves nothing behind, on every system, with no supervisor.
 """
 
+import ast
+import inspect
 import json
 import re
 import shlex
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from diagdist.model.report import Environment, Result
 from diagdist.processes.plan import Plan
-from diagdist.report.model import Environment, Result
 from diagdist.report.sanitize import one_line
-from diagdist.repro import extract
 from diagdist.repro.scenarios import cluster, drivers
 from diagdist.repro.scenarios.groups import PLANTED
 
@@ -82,7 +84,7 @@ class Request:
 def generate(request: Request) -> str:
     plan = request.plan
     functions: list[Callable[..., object]] = [plan.scenario, *filter(None, [plan.launch.driver])]
-    parts = [text for function in functions for text in extract.definitions(function)]
+    parts = [text for function in functions for text in definitions(function)]
     scenario = "\n".join(parts)
     main = _main(request, scenario)
     if "free_port" in main:
@@ -93,7 +95,7 @@ def generate(request: Request) -> str:
         f"WORLD_SIZE = {request.world_size}\n"
         f"TIMEOUT = {request.timeout}  # seconds, after which a process prints its stack and exits"
     )
-    imports = "\n".join(extract.imports(code, *functions))
+    imports = "\n".join(_imports(code, *functions))
     return f"{MARK}{_header(request.header)}\n{imports}\n\n{constants}\n\n\n{code}\n"
 
 
@@ -102,7 +104,7 @@ def for_cluster(result: Result, environment: Environment, flags: Sequence[str], 
     scenario, backend = cluster.all_reduce_across_nodes, "nccl" if result.id == "cluster.nccl" else "gloo"
     code = "\n\n\n".join(
         [
-            *extract.definitions(scenario),
+            *definitions(scenario),
             _CLUSTER_MAIN.format(
                 backend=backend, world_size=int(world_size), seconds=300 if backend == "nccl" else 90
             ),
@@ -115,7 +117,7 @@ def for_cluster(result: Result, environment: Environment, flags: Sequence[str], 
         "Expected": "Every node exits with 0.",
         "Seen": result.summary,
     }
-    return f"{MARK}{_header(header)}\n" + "\n".join(extract.imports(code, scenario)) + f"\n\n\n{code}\n"
+    return f"{MARK}{_header(header)}\n" + "\n".join(_imports(code, scenario)) + f"\n\n\n{code}\n"
 
 
 def _header(fields: Mapping[str, str]) -> str:
@@ -205,3 +207,34 @@ def _torchrun(plan: Plan) -> str:
 
 def _indent(text: str) -> str:
     return textwrap.indent(text, "    ")
+
+
+def definitions(function: Callable[..., object]) -> list[str]:
+    text = Path(inspect.getfile(function)).read_text(encoding="utf-8")
+    defined = {node.name: node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef)}
+    needed = {function.__name__}
+    while more := {name for own in needed for name in _names(defined[own])} & defined.keys() - needed:
+        needed |= more
+    return [ast.get_source_segment(text, node) or "" for name, node in defined.items() if name in needed]
+
+
+def _imports(code: str, *functions: Callable[..., object]) -> list[str]:
+    """The imports that `code` needs, out of those in the modules of `functions` and the launchers' own."""
+    available = {
+        f"import {name}"
+        for name in ("faulthandler", "os", "resource", "socket", "subprocess", "sys", "tempfile", "threading")
+    }
+    for function in functions:
+        for node in ast.parse(Path(inspect.getfile(function)).read_text(encoding="utf-8")).body:
+            if isinstance(node, ast.Import):
+                available |= {f"import {alias.name}" for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                available |= {f"from {node.module} import {alias.name}" for alias in node.names}
+    tree = ast.parse(code)
+    used = _names(tree) | {ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+    needed = [line for line in available if line.split()[-1] in used]
+    return sorted(needed, key=lambda line: (line.startswith("from"), line))
+
+
+def _names(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}

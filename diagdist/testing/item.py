@@ -8,9 +8,9 @@ from typing import Any
 
 import pytest
 
-from diagdist.report import stacks
+from diagdist.model import stacks
 from diagdist.report.sanitize import plain
-from diagdist.testing import launching, needs, pools
+from diagdist.testing import launching, needs
 from diagdist.testing.verdict import RankFailed, Run, conclude
 
 
@@ -48,7 +48,7 @@ class StandIn(pytest.Item):
             pytest.fail(f"{reason} (--diagdist-no-skips)", pytrace=False)
         group, timeout = needs.group_of(self), needs.timeout_of(self, self.outer_timeout)
         if group.reuse:
-            run = pools.of(self.config).run(self, self.next_item, group, timeout)
+            run = launching.of(self.config).run(self, self.next_item, group, timeout)
         else:
             run = launching.on_new_ranks(self, group, timeout)
         if run.output:

@@ -10,12 +10,13 @@ from diagdist.blame import exits, results, sentences
 from diagdist.blame.decide import decide
 from diagdist.blame.evidence import Evidence
 from diagdist.blame.failures import is_victim
-from diagdist.blame.history import Histories
 from diagdist.blame.waits import live_state, waiting_in
 from diagdist.causes import matching
+from diagdist.model import stacks
+from diagdist.model.history import Histories
+from diagdist.model.report import UNKNOWN, Environment, RankState
 from diagdist.processes.outcome import Outcome
-from diagdist.report import stacks, terminal
-from diagdist.report.model import UNKNOWN, Environment, RankState
+from diagdist.report import terminal
 
 
 @dataclass(frozen=True, kw_only=True)

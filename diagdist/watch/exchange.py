@@ -17,10 +17,10 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from diagdist.blame.verdicts import Verdict
+from diagdist.model.report import NodeView, RankState
 from diagdist.recorder import packing
 from diagdist.recorder.live import Saved
 from diagdist.report import json_format
-from diagdist.report.model import NodeView, RankState
 from diagdist.watch.signals import HELPERS
 
 PREFIX = "diagdist/1/"

@@ -13,16 +13,16 @@ import psutil
 
 from diagdist.agent.record import Identity, Request
 from diagdist.blame import results
-from diagdist.fixes.reported import reported_variables
+from diagdist.fixes.culprits import reported_variables
 from diagdist.logs.reader import Reader
-from diagdist.observe import states, views
+from diagdist.model import stacks
+from diagdist.model.report import UNKNOWN, Environment, NodeView, RankState, Result
+from diagdist.observe import views
 from diagdist.observe.hangs import MAX_PAUSE_SECONDS, WINDOW_SECONDS, Hangs
 from diagdist.observe.views import Snapshot
 from diagdist.observe.workers import REAP_SECONDS, Workers
 from diagdist.processes.records import HISTORY_SECONDS, Records
 from diagdist.recorder.live import Saved
-from diagdist.report import stacks
-from diagdist.report.model import UNKNOWN, Environment, NodeView, RankState, Result
 from diagdist.watch import exchange
 from diagdist.watch.output import Output
 
@@ -130,7 +130,7 @@ class LocalJob:
             failures: list[RankState] = []
             for worker in self.workers.all:
                 if worker.identity.attempt == attempt and worker.rank is not None:
-                    failures += states.own_failures(worker)
+                    failures += views.own_failures(worker)
             found += results.of_earlier_attempt(failures, attempt + 1, last + 1)
         return found
 

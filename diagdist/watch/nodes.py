@@ -16,12 +16,12 @@ from diagdist.agent.record import KEEP_STORE
 from diagdist.blame import verdicts
 from diagdist.blame.evidence import Evidence
 from diagdist.blame.verdicts import Verdict
+from diagdist.model.report import NodeView
 from diagdist.observe import views
 from diagdist.observe.workers import REAP_SECONDS, Worker
 from diagdist.processes import trees
 from diagdist.processes.records import HISTORY_SECONDS
 from diagdist.recorder import live, packing
-from diagdist.report.model import NodeView
 from diagdist.watch import exchange
 from diagdist.watch.exchange import Exchange, Judge, Store, StoreLost
 from diagdist.watch.local import LocalJob

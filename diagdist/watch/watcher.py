@@ -10,10 +10,10 @@ from typing import TypeVar
 from diagdist.blame import results, verdicts
 from diagdist.blame.sentences import describe_exit
 from diagdist.blame.verdicts import Verdict
+from diagdist.model.report import NodeView, Report, Result
 from diagdist.observe.stragglers import Stragglers
 from diagdist.observe.workers import Stop
 from diagdist.report.markers import WAIT_ENDED
-from diagdist.report.model import NodeView, Report, Result
 from diagdist.watch.local import LocalJob
 from diagdist.watch.nodes import Nodes
 from diagdist.watch.transitions import Action, Look, Memory, State, step

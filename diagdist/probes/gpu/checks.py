@@ -4,11 +4,12 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 
 from diagdist.causes.matching import definite_cause
+from diagdist.model.report import Fix, Result, Status
 from diagdist.probes.check import Check, Context, Options, passed, skipped, verdict
+from diagdist.probes.facts import Gpu, Survey
 from diagdist.probes.gpu import settings
 from diagdist.probes.gpu.settings import why_none
-from diagdist.probes.gpu.survey import Gpu, Survey, survey
-from diagdist.report.model import Fix, Result, Status
+from diagdist.probes.gpu.survey import survey
 from diagdist.report.wording import counted
 
 Variables = Mapping[str, str]

@@ -1,16 +1,16 @@
 """The checks that put the GPUs to work: a kernel on each, and an all-reduce between them."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 
+from diagdist.model.report import Result
 from diagdist.probes.check import Check, Context, Live, passed, skipped, verdict
-from diagdist.probes.gpu import pairs
+from diagdist.probes.facts import Survey
 from diagdist.probes.gpu.settings import why_none
-from diagdist.probes.gpu.survey import Survey, survey
+from diagdist.probes.gpu.survey import survey
 from diagdist.processes.outcome import Outcome
 from diagdist.processes.plan import Plan
-from diagdist.report.model import Result
 from diagdist.report.wording import counted
 from diagdist.repro.scenarios import gpus as scenarios
 
@@ -19,6 +19,7 @@ _COMMUNICATOR, _ALL_REDUCING = "creating NCCL's communicator", "all-reducing"
 SLOW_STAGES = {"starting CUDA": 90, _COMMUNICATOR: 240}
 _BOILERPLATE = re.compile(r" (Search for `|CUDA kernel errors might).*")
 _BUSY = ("gpu-busy", "gpu-unavailable")
+Pair = tuple[int, int]
 
 
 def on_gpus(plan: Plan, indexes: Sequence[int]) -> Plan:
@@ -107,17 +108,17 @@ async def _try_pairs(context: Context, plan: Plan, result: Result) -> Result:
         return result
     facts.has_tried_pairs = True
 
-    async def works(pair: pairs.Pair) -> bool:
+    async def works(pair: Pair) -> bool:
         context.runner.tell(f"the all-reduce failed; trying GPUs {pair[0]} and {pair[1]} alone")
         outcome = await replace(context, is_hurried=True).run(on_gpus(plan, pair))
         # A wrong sum is another fault than the hang that is being looked for.
         has_summed = any(record.error.startswith("AssertionError") for record in outcome.ranks)
         return outcome.ok or (has_hung and has_summed and outcome.hung_after is None)
 
-    found = await pairs.search(indexes, works)
+    found = await search(indexes, works)
     return replace(
         result,
-        summary=f"{result.summary}. {pairs.describe(found)}",
+        summary=f"{result.summary}. {describe(found)}",
         cause="gpu-fails-in-pairs" if found.gpus or found.links else result.cause,
         rank=None,
         culprits=(),
@@ -162,3 +163,61 @@ CHECKS = (
         after=("host.hostname", "host.reverse-dns", "gpu.kernel"),
     ),
 )
+
+
+@dataclass(frozen=True)
+class Found:
+    working: tuple[Pair, ...]
+    failing: tuple[Pair, ...]
+    gpus: tuple[int, ...] = ()  # each fails even with a partner that works with another
+    links: tuple[Pair, ...] = ()  # each end works with another partner
+
+
+async def search(indexes: Sequence[int], works: Callable[[Pair], Awaitable[bool]]) -> Found:
+    """Try neighbours, and then each GPU of a failing pair with one that is known to work."""
+    tried: dict[Pair, bool] = {}
+
+    async def tries(one: int, other: int) -> bool:
+        pair = min(one, other), max(one, other)
+        if pair not in tried:
+            tried[pair] = await works(pair)
+        return tried[pair]
+
+    ring = list(zip(indexes, [*indexes[1:], indexes[0]], strict=True))
+    for half in (ring[::2], ring[1::2]):
+        for pair in half:
+            await tries(*pair)
+        if len(set(tried.values())) == 2 or (len(tried) > 2 and not any(tried.values())):
+            break
+    failing = [pair for pair in tried if not tried[pair]]
+    gpus: set[int] = set()
+    links = []
+    for pair in failing:
+        good = [index for other in tried if tried[other] for index in other]
+        if partner := [index for index in good if index not in pair][:1]:
+            bad = {index for index in pair if index not in good and not await tries(index, *partner)}
+            gpus |= bad
+            if not bad:
+                links.append(pair)
+    return Found(
+        working=tuple(pair for pair in tried if tried[pair]),
+        failing=tuple(pair for pair in tried if not tried[pair]),
+        gpus=tuple(sorted(gpus)),
+        links=tuple(links),
+    )
+
+
+def describe(found: Found) -> str:
+    if not found.failing:
+        return f"Each of {len(found.working)} pairs of neighbours works by itself"
+    if not found.working:
+        return f"Each of {len(found.failing)} pairs fails too, so no single GPU is at fault"
+    parts = [f"GPU {index} fails with each partner tried" for index in found.gpus]
+    parts += [f"GPUs {one} and {other} fail together, and work with others" for one, other in found.links]
+    return (
+        f"In pairs, {'; '.join(parts)} (working: {_listed(found.working)}; failing: {_listed(found.failing)})"
+    )
+
+
+def _listed(pairs: Sequence[Pair]) -> str:
+    return ", ".join(f"{one}-{other}" for one, other in pairs)

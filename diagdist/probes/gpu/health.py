@@ -12,10 +12,10 @@ from pathlib import Path
 
 from diagdist import causes
 from diagdist.causes.matching import definite_cause
+from diagdist.model.report import Result
 from diagdist.probes.check import Check, Context, passed, skipped, verdict
 from diagdist.probes.gpu import settings
 from diagdist.probes.gpu.survey import nvidia_smi, survey
-from diagdist.report.model import Result
 from diagdist.report.sanitize import one_line
 from diagdist.report.wording import abbreviate, counted
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from diagdist.probes.gpu.survey import Gpu, Survey
+from diagdist.probes.facts import Gpu, Survey
 from diagdist.report.wording import counted
 
 _HIDE_ALL = ("", "-1", "none", "void", "nodevfiles")

@@ -3,65 +3,21 @@
 import asyncio
 import contextlib
 import os
-import re
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from diagdist.probes.check import Context
-from diagdist.probes.evidence import broken
+from diagdist.probes.facts import Gpu, Survey
+from diagdist.probes.judging import broken
 from diagdist.processes.plan import Plan
 from diagdist.processes.runner import Finished
-from diagdist.report.model import Result
 from diagdist.report.sanitize import one_line
 from diagdist.repro.scenarios import devices
 
-ENOUGH_FREE_MB = 1024  # a CUDA context and NCCL's buffers
 _PCI = Path("/sys/bus/pci/devices")
 _QUERY = ("--query-gpu=uuid,name,memory.free,driver_version", "--format=csv,noheader,nounits")
-
-
-@dataclass(frozen=True)
-class Gpu:
-    uuid: str
-    name: str
-    free_mb: int | None = None
-    architecture: str = ""  # such as sm_90 or gfx942
-
-
-@dataclass(frozen=True)
-class Survey:
-    build: str | None = None  # the CUDA or ROCm version that torch was built for
-    usable: tuple[Gpu, ...] = ()  # as torch numbers them
-    error: str = ""  # why torch could not initialise CUDA
-    nccl: str | None = None  # the version that torch was compiled with
-    attached: tuple[Gpu, ...] = ()  # as nvidia-smi numbers them
-    driver: str | None = None
-    smi_error: str = ""
-    breakdown: Result | None = None  # the survey itself crashed or hung
-    loaded_nccl: str | None = None
-    nccl_file: str | None = None
-    architectures: tuple[str, ...] = ()  # that torch has code for
-    is_rocm: bool = False
-    is_windows: bool = False
-    is_on_bus: bool | None = None  # whether the system itself shows such a GPU; None if it cannot tell
-
-    def has_code_for(self, gpu: Gpu) -> bool:
-        """Code runs on later GPUs of its generation, and PTX on all later ones. True if nothing is known."""
-        if not (self.architectures and gpu.architecture):
-            return True
-        if self.is_rocm:
-            return gpu.architecture in self.architectures
-        own = int(re.sub(r"\D", "", gpu.architecture))
-        built = ((name.startswith("compute"), int(re.sub(r"\D", "", name))) for name in self.architectures)
-        return any(number <= own and (is_ptx or number // 10 == own // 10) for is_ptx, number in built)
-
-    @property
-    def free(self) -> list[int]:
-        return [
-            n for n, gpu in enumerate(self.usable) if gpu.free_mb is None or gpu.free_mb >= ENOUGH_FREE_MB
-        ]
 
 
 async def survey(context: Context) -> Survey:

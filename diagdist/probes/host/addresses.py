@@ -8,13 +8,13 @@ from dataclasses import replace
 import psutil
 
 from diagdist.launch_config import split_endpoint
+from diagdist.model.report import Fix, Result
 from diagdist.probes.check import Check, Context, passed, skipped, verdict
-from diagdist.probes.evidence import broken
-from diagdist.probes.host import launcher_settings
 from diagdist.probes.host.names import lookup_plan
-from diagdist.processes import inherited
-from diagdist.processes.ports import Ports, bind_error
-from diagdist.report.model import Fix, Result
+from diagdist.probes.host.variables import is_scheduled, node_counts
+from diagdist.probes.judging import broken
+from diagdist.processes.plan import inside_launcher
+from diagdist.processes.runner import Ports, bind_error
 from diagdist.repro.scenarios import network
 
 
@@ -63,8 +63,8 @@ async def _master_address(context: Context) -> Result:
 
 def _makes_torchrun_wait(context: Context, source: str) -> bool:
     """With several nodes, host.variables has said so already."""
-    is_alone = not context.options.is_one_of_several and not launcher_settings.is_scheduled(context.variables)
-    return source.startswith("PET_") and is_alone and launcher_settings.node_counts(context.variables)[1] == 1
+    is_alone = not context.options.is_one_of_several and not is_scheduled(context.variables)
+    return source.startswith("PET_") and is_alone and node_counts(context.variables)[1] == 1
 
 
 def _ports(context: Context) -> dict[str, int]:
@@ -81,7 +81,7 @@ def _ports(context: Context) -> dict[str, int]:
 
 
 async def _port(context: Context) -> Result:
-    if inherited.inside_launcher(context.variables):
+    if inside_launcher(context.variables):
         return skipped("the configured port belongs to the launcher that started diagdist")
     ranks = (context.variables.get(name, "0") for name in ("RANK", "NODE_RANK", "PET_NODE_RANK"))
     if context.facts.master_is_elsewhere or any(rank.isdecimal() and int(rank) for rank in ranks):

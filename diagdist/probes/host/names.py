@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import psutil
 
+from diagdist.model.report import Fix, Result
 from diagdist.probes.check import Check, Context, Live, passed, verdict
 from diagdist.processes.outcome import Outcome
 from diagdist.processes.plan import Plan, Scenario
-from diagdist.report.model import Fix, Result
 from diagdist.repro.scenarios import network
 
 SLOW_LOOKUP_SECONDS = 4  # a resolver gives up on a server after 5

@@ -8,15 +8,19 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
+from diagdist.model.report import Fix, Result, Status
 from diagdist.probes.check import Check, Context, Live, passed, verdict
 from diagdist.probes.gpu.survey import survey
-from diagdist.probes.host import launcher_settings
-from diagdist.probes.host.launcher_settings import Fault
-from diagdist.processes import inherited
-from diagdist.processes.plan import Plan
-from diagdist.report.model import Fix, Result, Status
+from diagdist.processes.plan import PLACEMENT, PROGRAM, Plan
 from diagdist.repro.scenarios import install
+
+
+class Fault(NamedTuple):
+    name: str
+    complaint: str
+    status: Status = "fail"
 
 
 @dataclass(frozen=True)
@@ -110,14 +114,14 @@ def _contradictory(variables: Mapping[str, str]) -> Iterator[Fault]:
         rank, size = _number(variables.get(rank_name, "")), _number(variables.get(size_name, ""))
         if rank is not None and size is not None and rank >= size > 0:
             yield Fault(rank_name, f"is not below {size_name}={size}")
-    most = launcher_settings.node_counts(variables)[1]
+    most = node_counts(variables)[1]
     if "PET_NNODES" in variables and (_number(variables.get("PET_NODE_RANK", "")) or 0) >= most > 0:
         yield Fault("PET_NODE_RANK", f"is not below the number of nodes, {most}")
 
 
 def judge_variables(variables: Mapping[str, str], uses_nccl: bool = False, has_peers: bool = False) -> Result:
     found = (
-        *launcher_settings.faults(variables, has_peers),
+        *_launcher_faults(variables, has_peers),
         *_contradictory(variables),
         *_malformed(variables),
         *_refused_by_torch(variables, "fail" if uses_nccl else "warn"),
@@ -145,7 +149,7 @@ async def _variables(context: Context) -> Result:
 async def _with_inherited_settings(context: Context, plan: Plan) -> Plan:
     # torchrun would create PET_LOG_DIR just by reading it, and host.variables has reported these.
     reported = {"PET_LOG_DIR", *(fault.name for fault in _malformed(context.variables))}
-    dropped = {name for name in inherited.PLACEMENT | inherited.PROGRAM if name.startswith("PET_")} - reported
+    dropped = {name for name in PLACEMENT | PROGRAM if name.startswith("PET_")} - reported
     return replace(plan, variables={n: context.variables[n] for n in dropped if n in context.variables})
 
 
@@ -166,3 +170,68 @@ CHECKS = (
         requires=("install.launcher",),
     ),
 )
+
+
+# A scheduler sets these variables for a job that does have several nodes.
+_SCHEDULERS = ("KUBERNETES_SERVICE_HOST", "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "PBS_JOBID", "LSB_JOBID")
+_ADDRESSES = ("PET_MASTER_ADDR", "PET_RDZV_ENDPOINT", "MASTER_ADDR")
+_SWITCHES = {
+    "PET_MODULE": Fault("", "makes torchrun take a script's name for a module's"),
+    "PET_NO_PYTHON": Fault("", "makes torchrun start a script without Python"),
+    "PET_RUN_PATH": Fault("", "makes torchrun run a script inside its own interpreter", "warn"),
+    "PET_STANDALONE": Fault(
+        "", "makes torchrun ignore the flags for rendezvous, so that no other node can join", "warn"
+    ),
+    "PET_REDIRECTS": Fault("", "hides the workers' output", "warn"),
+}
+# The doctor's own fixes set some of these. The rest change nothing that a job's author would notice.
+_HARMLESS = re.compile(
+    r"PET_(LOCAL_ADDR|MASTER_(ADDR|PORT)|RDZV_\w+|LOG_\w+|TEE|MONITOR_INTERVAL|NNODES|NODE_RANK|ROLE)"
+)
+_DEFAULTS = {"PET_NPROC_PER_NODE": "1", "PET_MAX_RESTARTS": "0", "PET_START_METHOD": "spawn"}
+
+
+def is_scheduled(variables: Mapping[str, str]) -> bool:
+    """Whether a scheduler has placed this process, and told it where the master is."""
+    return any(map(variables.get, _SCHEDULERS)) and any(map(variables.get, _ADDRESSES))
+
+
+def node_counts(variables: Mapping[str, str]) -> tuple[int, int]:
+    """The fewest and the most."""
+    numbers = [int(part) for part in variables.get("PET_NNODES", "").split(":") if part.strip().isdecimal()]
+    return (numbers[0], numbers[-1]) if numbers else (1, 1)
+
+
+def _launcher_faults(variables: Mapping[str, str], has_peers: bool) -> Iterator[Fault]:
+    """`has_peers` says that this is known to be one node of several."""
+    for name, fault in _SWITCHES.items():
+        if variables.get(name, "0").strip() not in ("", "0"):
+            yield fault._replace(name=name)
+    if not has_peers and not is_scheduled(variables):
+        yield from _waits(variables)
+        for name, value in variables.items():
+            is_known = name in _SWITCHES or _HARMLESS.fullmatch(name) or _DEFAULTS.get(name) == value
+            if name.startswith("PET_") and value and not is_known:
+                flag = name.removeprefix("PET_").lower().replace("_", "-")
+                yield Fault(name, f"gives every torchrun the flag --{flag}", "warn")
+
+
+def _waits(variables: Mapping[str, str]) -> Iterator[Fault]:
+    fewest, most = node_counts(variables)
+    if fewest > 1:
+        yield Fault(
+            "PET_NNODES", "makes a plain torchrun wait for other nodes; if there are some, use --cluster"
+        )
+    elif most > 1:
+        yield Fault("PET_NNODES", "makes a plain torchrun wait a while for other nodes", "warn")
+    if variables.get("PET_NODE_RANK", "0").strip().lstrip("0").isdecimal():
+        yield Fault("PET_NODE_RANK", "makes a plain torchrun wait for node 0")
+    backend = variables.get("PET_RDZV_BACKEND", "")
+    if backend.startswith("etcd"):
+        yield Fault(
+            "PET_RDZV_BACKEND",
+            "makes every torchrun need an etcd server",
+            "warn" if variables.get("PET_RDZV_ENDPOINT") else "fail",
+        )
+    if re.search(r"(?i)\bis_host=(0|f|false|n|no)\b", variables.get("PET_RDZV_CONF", "")):
+        yield Fault("PET_RDZV_CONF", "makes a plain torchrun wait for another node to host the rendezvous")

@@ -1,0 +1,1 @@
+"""The types that all other packages share: reports, stacks and histories of calls."""

@@ -1,1 +1,0 @@
-"""The report as a document, in Markdown or HTML."""
