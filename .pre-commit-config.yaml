@@ -19,6 +19,6 @@ repos:
         entry: mypy
         language: python
         additional_dependencies:
-          [ahocorasick-rs, backports.zstd, charset-normalizer, hypothesis, mypy, nox, packaging, pytest, rich, types-psutil, types-PyYAML]
+          [backports.zstd, charset-normalizer, hypothesis, mypy, nox, packaging, pytest, rich, types-psutil, types-PyYAML]
         files: ^diagdist/
         pass_filenames: false

@@ -1,6 +1,6 @@
 # /// script
 # dependencies = [
-#   "ahocorasick-rs>=0.22", "charset-normalizer>=3.3", "nox>=2025.2.9", "packaging>=22", "psutil>=5.9",
+#   "charset-normalizer>=3.3", "nox>=2025.2.9", "packaging>=22", "psutil>=5.9",
 #   "PyYAML>=6", "rich>=13",
 # ]
 # ///

@@ -8,7 +8,7 @@ from timing import compare, report
 
 from diagdist.report import json_format, terminal
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 from simulated_nodes import simulate
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from timing import peak_megabytes, python, report, seconds
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 from made_up_dumps import call, waits, write
 
 _UNPICKLE = "import pathlib, pickle, sys\nfor path in pathlib.Path(sys.argv[1]).iterdir(): pickle.loads(path.read_bytes())"

@@ -24,7 +24,7 @@ one, stop, began = torch.ones(1), torch.zeros(1), time.monotonic()
 while not stop:
     for _ in range(1000):
         dist.all_reduce(one.zero_())
-    dist.all_reduce(stop.fill_(time.monotonic() - began > 120))
+    dist.all_reduce(stop.fill_(time.monotonic() - began > 60))
 dist.destroy_process_group()
 """
 # The processor time of diagdist's own process and its helpers, and of the agent's thread in each rank.

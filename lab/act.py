@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(CHECKOUT / "tests"))
+sys.path.insert(0, str(CHECKOUT / "tests/support"))
 from servers import TOKEN, GitHub  # noqa: E402
 
 # The inputs of each action that act cannot fetch, and a script that stands in for it.

@@ -6,9 +6,8 @@ import sys
 import pytest
 from environments import debian
 from harness import DIAGDIST, needs_namespaces
-from test_cluster import STATIC, failures, node, on_hosts
-from test_hosts import check_stalling_look_ups
-from test_run_across_nodes import JOB
+from on_nodes import JOB, STATIC, failures, node, on_hosts
+from resolvers import check_stalling_look_ups
 from test_run_on_nodes import CAUSES
 
 from diagdist.report import markers

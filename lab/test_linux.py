@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from environments import CHECKOUT, call, linux_python, programs
 from harness import DIAGDIST, TORCHRUN, diagdist, doctor, execute, needs_namespaces
-from test_hosts import SILENT_RESOLVER
+from resolvers import SILENT_RESOLVER
 
 from diagdist.checking import reproducers
 from diagdist.probes import CHECKS

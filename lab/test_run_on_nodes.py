@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from test_run_across_nodes import explained, verdict, watched
+from on_nodes import explained, verdict, watched
 
 CAUSES = {"stall": "rank-stalled", "raise": "worker-exception", "kill": "worker-killed", "lose": "node-lost"}
 

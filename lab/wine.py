@@ -14,7 +14,7 @@ PYTHON = "3.10"
 LIBRARIES = """
     colorama exceptiongroup filelock fsspec iniconfig jinja2 lightning-utilities markdown-it-py markupsafe
     mdurl mpmath<1.4 networkx numpy<2 packaging pluggy psutil pygments pytest pytorch-lightning==2.4.0 pyyaml
-    ahocorasick-rs backports.zstd charset-normalizer rich
+    backports.zstd charset-normalizer rich
     setuptools<80 sympy tomli torchmetrics==1.4.3 tqdm typing-extensions
 """
 # What the test suite needs besides.

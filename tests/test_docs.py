@@ -1,3 +1,4 @@
+import argparse
 import re
 import runpy
 
@@ -26,7 +27,10 @@ def test_the_example_workflow_is_the_one_that_init_writes():
 
 def test_every_flag_is_documented():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    commands = build_parser()._subparsers._group_actions[0].choices.values()
+    commands = [build_parser()]
+    for command in commands:  # grows as it goes
+        for action in command._actions:
+            commands += action.choices.values() if isinstance(action, argparse._SubParsersAction) else []
     flags = {
         action.option_strings[0]
         for command in commands
@@ -34,4 +38,4 @@ def test_every_flag_is_documented():
         if action.help != "==SUPPRESS=="
         if action.option_strings
     }
-    assert not [flag for flag in flags - {"-h"} if flag not in manual]
+    assert not [flag for flag in flags - {"-h", "--version"} if flag not in manual]

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from diagdist.errors import UsageError
-from diagdist.matrix import commands, values, wheels
+from diagdist.matrix import commands, sources, values, wheels
 from diagdist.matrix.environment import CellEnvironment
 from diagdist.matrix.installer import QUESTION_SECONDS, NotInstalled
 from diagdist.matrix.log import Log
@@ -29,26 +29,26 @@ class Release:
 
 async def offered(cell: Cell, variables: Mapping[str, str], log: Log) -> dict[str, Release]:
     """By version, the oldest first."""
-    source, table = wheels.chosen(cell, variables), wheels.load(Path())
+    source, table = sources.chosen(cell, variables), wheels.load(Path())
     if source == "conda":  # what it lacks fails to install, and is skipped then
         found = {version: Release(source, has_wheel=True) for version in table}
     elif source == "pypi":
         available = await _ask_pip(cell, variables, log)
         found = {version: Release(source, version in available) for version in (*table, *available)}
     else:
-        if reason := wheels.why_unreachable(source):
+        if reason := sources.why_unreachable(source):
             raise UsageError(reason)
         found = _listed(source, cell.python)
-        if source == wheels.CPU_INDEX and not wheels.why_unreachable(wheels.NIGHTLY_INDEX):
-            found |= _listed(wheels.NIGHTLY_INDEX, cell.python)
+        if source == sources.CPU_INDEX and not sources.why_unreachable(sources.NIGHTLY_INDEX):
+            found |= _listed(sources.NIGHTLY_INDEX, cell.python)
     supported = (version for version in found if values.release_of(version) >= (1, 9))
     return {version: found[version] for version in sorted(supported, key=Version)}
 
 
 def _listed(index: str, python: str) -> dict[str, Release]:
-    page = wheels.page_of(index, "torch")
+    page = sources.page_of(index, "torch")
     if page is None:
-        raise UsageError(f"the torch index has no page for torch. {wheels.ADVICE}")
+        raise UsageError(f"the torch index has no page for torch. {sources.ADVICE}")
     found: dict[str, Release] = {}
     for version, interpreter, abi, platform in _WHEEL.findall(wheels.read_page(page)):
         tag = "cp" + python.replace(".", "")
@@ -81,7 +81,7 @@ async def _ask_pip(cell: Cell, variables: Mapping[str, str], log: Log) -> set[st
         answer = await commands.run(question, variables, QUESTION_SECONDS)
     if not (listing := re.search(r"Available versions: (.*)", answer.output)):
         last = one_line(answer.output.strip().rpartition("\n")[2], 200)
-        raise UsageError(f"pip finds no torch for Python {cell.python} ({last}). {wheels.ADVICE}")
+        raise UsageError(f"pip finds no torch for Python {cell.python} ({last}). {sources.ADVICE}")
     return set(re.findall(rf"({VERSION})(?:\+[\w.]+)?(?:,|\s*$)", listing[1]))
 
 

@@ -11,7 +11,7 @@ from diagdist.blame.results import with_cause
 from diagdist.errors import UsageError
 from diagdist.logs.explain import judge
 from diagdist.logs.reader import Reader
-from diagdist.matrix import recording, suite, wheels
+from diagdist.matrix import recording, sources, suite
 from diagdist.matrix.environment import CellEnvironment
 from diagdist.matrix.expectations import Expectations
 from diagdist.matrix.installer import NotInstalled
@@ -90,12 +90,12 @@ class Tester:
 
     def _not_installed(self, obstacle: NotInstalled, release: Release) -> Trial:
         """Every further release would be skipped for the same reason, if the source or the disk is at fault."""
-        wheels.why_unreachable.cache_clear()
-        if reason := wheels.why_unreachable(release.source):
+        sources.why_unreachable.cache_clear()
+        if reason := sources.why_unreachable(release.source):
             raise UsageError(reason)
         if "No space left on device" in obstacle.log:
             raise UsageError(f"{self._environments}: the disk is full; run the same command with --discard")
-        return Trial("skip", str(obstacle).removesuffix(f". {wheels.ADVICE}"))
+        return Trial("skip", str(obstacle).removesuffix(f". {sources.ADVICE}"))
 
 
 def _judge_check(check: str, report: Report) -> Trial:

@@ -1,11 +1,8 @@
-"""Find the literal text that every match of a regular expression must contain, and search for many such at once.
-
-The library is written in Rust, which needs a system library that Wine 8 lacks. There, each text is searched for in turn.
-"""
+"""Find the literal text that every match of a regular expression must contain, and search for many such at once."""
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 _TOKEN = re.compile(
     r"""
@@ -18,12 +15,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-try:
-    from ahocorasick_rs import BytesAhoCorasick, Implementation
-
-    HAS_AUTOMATON = True
-except ImportError:
-    HAS_AUTOMATON = False
+_DIGITS = b"0123456789"
 
 
 @functools.cache
@@ -60,25 +52,32 @@ def _longest(items: list[str | list[str]]) -> list[str]:
 
 
 class LiteralSearch:
-    def __init__(self, texts: Sequence[str], is_for_bulk: bool = False) -> None:
-        """An automaton for bulk takes longer to build, and searches faster."""
-        self._needles = [text.encode() for text in texts]
-        self._automaton = None
-        if HAS_AUTOMATON:
-            self._automaton = BytesAhoCorasick(
-                self._needles, implementation=Implementation.DFA if is_for_bulk else None
-            )
+    """A log repeats itself but for its numbers. So the texts are first sought in its shapes, which have no digits."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._texts = [text.encode() for text in texts]
+        self._shapes = [text.translate(None, _DIGITS) for text in self._texts]
+        self._longest_words = [max(shape.split(), key=len, default=b"") for shape in self._shapes]
+        self._in_shape = functools.lru_cache(maxsize=2048)(self._find_in_shape)
 
     def numbers_in(self, text: str) -> list[int]:
         """In order, the numbers of those that the text has."""
         data = text.encode(errors="replace")
-        if not self._automaton:
-            return [number for number, needle in enumerate(self._needles) if needle in data]
-        return sorted({found[0] for found in self._automaton.find_matches_as_indexes(data, overlapping=True)})
+        return [
+            number for number in self._in_shape(data.translate(None, _DIGITS)) if self._texts[number] in data
+        ]
 
-    def positions_in(self, data: bytes) -> Iterable[int]:
-        """In order, where they begin. Of several that overlap, some may be left out."""
-        if not self._automaton:
-            present = (re.escape(needle) for needle in self._needles if needle in data)
-            return sorted(found.start() for pattern in present for found in re.finditer(pattern, data))
-        return (found[1] for found in self._automaton.find_matches_as_indexes(data))
+    def positions_in(self, data: bytes) -> list[int]:
+        """In order, where they begin in many lines."""
+        shapes = b"\n".join(set(data.translate(None, _DIGITS).split(b"\n"))) + b"\n"
+        words = b" ".join(set(shapes.split()))
+        positions: list[int] = []
+        for text, shape, word in zip(self._texts, self._shapes, self._longest_words, strict=True):
+            position = data.find(text) if word in words and shape in shapes else -1
+            while position >= 0:
+                positions.append(position)
+                position = data.find(text, position + len(text))
+        return sorted(positions)
+
+    def _find_in_shape(self, shape: bytes) -> list[int]:
+        return [number for number, own in enumerate(self._shapes) if own in shape]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from diagdist.causes import loading
 from diagdist.causes.entries import Entry
-from diagdist.causes.literals import literals
+from diagdist.causes.literals import LiteralSearch, literals
 from diagdist.causes.loading import catalogue
 
 MAX_LINE = 4000
@@ -33,8 +33,6 @@ class Matcher:
     """The catalogue's patterns, each behind a cheap test for its literal text."""
 
     def __init__(self, entries: Collection[Entry]) -> None:
-        from diagdist.causes.literals import LiteralSearch  # a healthy run never needs it
-
         self._order = {entry.id: number for number, entry in enumerate(entries)}
         self._signatures = [
             (text, signature, entry)

@@ -8,11 +8,11 @@ from typing import Literal
 
 from diagdist import causes
 from diagdist.causes.matching import is_warning
-from diagdist.logs import origin
 
 MAX_KINDS = 2000  # of different errors. Any number of ranks can report each.
 MAX_EVENTS = 200_000  # beyond this, a further rank's copy of an unknown exception is not kept
 _TEXT_OF_A_COPY = 400
+_UNCAUGHT = re.compile(r"\[rank\d+\]: $")
 _NUMBER = re.compile(r"(?<![-\d])\d+")  # a negative one is an exit code, which tells deaths apart
 
 # Did it end the job? "perhaps" needs a later failure to confirm it, "if-last" a log that shows no progress
@@ -123,6 +123,11 @@ class Trace:
     wrapper: Event | None = None  # the exception whose message this traceback is part of
 
 
+def is_uncaught(prefix: str) -> bool:
+    """torch adds this tag only in its hook for uncaught exceptions."""
+    return bool(_UNCAUGHT.search(prefix[-20:]))
+
+
 def of_message(entry: causes.Entry, line: str, position: int) -> Fatality:
     """For a line that the catalogue knows, and that is no exception."""
     if entry.role not in ("cause", "vague"):
@@ -138,7 +143,7 @@ def of_message(entry: causes.Entry, line: str, position: int) -> Fatality:
 
 
 def of_exception(event: Event, entry: causes.Entry | None, prefix: str, trace: Trace, line: str) -> Fatality:
-    if origin.is_uncaught(prefix):
+    if is_uncaught(prefix):
         return "yes"
     has_trace = bool(trace.frames or trace.is_announced)
     is_torchs = entry is not None and (

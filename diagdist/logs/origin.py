@@ -49,7 +49,6 @@ _HOST_IN_LINE = re.compile(
 )
 _PROCESS = re.compile(r"(?:\(| )pid=(\d{1,9})(?:, ip=([\d.]+))?[),]")  # as Ray and vLLM name one
 _RAY_WORKER = re.compile(rf"ip=([\d.]+), pid=(\d{{1,9}})\) world_rank={_NUMBER}")
-_UNCAUGHT = re.compile(r"\[rank\d+\]: $")
 
 
 def _last(pattern: re.Pattern[str], text: str) -> str | None:
@@ -84,11 +83,6 @@ def announcer(prefix: str) -> int | None:
     """SGLang names the rank only on a traceback's first line."""
     found = re.search(_SGLANG, prefix) if " TP" in prefix else None
     return int(found[1]) if found else None
-
-
-def is_uncaught(prefix: str) -> bool:
-    """torch adds this tag only in its hook for uncaught exceptions."""
-    return bool(_UNCAUGHT.search(prefix[-20:]))
 
 
 def host(line: str) -> str | None:

@@ -108,7 +108,7 @@ class Parser:
         if earlier := self._chained.pop(writer, None):
             trace.is_handled, trace.is_ignored = earlier.is_handled, earlier.is_ignored
             trace.chained_to, trace.rank = earlier.exception, earlier.rank
-        elif not origin.is_uncaught(prefix) and not trace.wrapper:
+        elif not events.is_uncaught(prefix) and not trace.wrapper:
             is_unrelated = re.search(r"c10d|elastic|torch[./\\]|NCCL|Warning: |warnings\.warn", previous)
             trace.is_handled = bool(events.HANDLED.search(f"{previous} {prefix}")) and not is_unrelated
             trace.is_ignored = "Exception ignored" in previous
@@ -133,21 +133,14 @@ class Parser:
             crash.last_line = number
 
     def _take_message(self, line: str, number: int, entry: causes.Entry | None, position: int) -> None:
-        raised = matching.exception_in(line) or (
-            _USAGE_ERROR.search(line) if ".py: e" in line and not entry else None
-        )
-        if raised and raised[0].startswith("Error") and position < raised.start():
-            raised = None  # it is a word in the message
+        raised = _exception_in(line, entry, position)
         prefix = line[: raised.start() if raised else position]
         writer = origin.writer(prefix)
         trace = self._traces.get(writer) or Trace()
-        # Any number of other ranks' lines can come between two that have the same tag.
-        is_near = writer is not None or number - trace.last_line <= (6 if trace.frames else 200)
-        is_open = bool(trace.frames or trace.is_announced) and not trace.exception and is_near
+        is_open = _is_open(trace, writer, number)
         if is_open and trace.frames:
-            if line.startswith("    ", trace.column) and not (
-                raised and entry and line[trace.column : raised.start()].isspace()
-            ):
+            is_known_error = raised and entry and line[trace.column : raised.start()].isspace()
+            if line.startswith("    ", trace.column) and not is_known_error:
                 trace.last_line = number
                 return  # a line of source code
             if not raised and number - trace.last_line <= 2 and "Warning" not in line:
@@ -161,21 +154,22 @@ class Parser:
         if raised:
             trace = trace if is_open else self._new_trace(writer, number)
             self._take_exception(event, entry, line[: raised.start()], trace, line)
-        elif (
-            entry
-            and (above := trace.exception)
-            and number - trace.last_line <= 8
-            and _says_more(entry, above)
-        ):
-            self.events.discard(above)
-            above.cause, above.text, above.line = event.cause, event.text, number
-            above.is_fatal = "unlikely" if trace.is_handled else "yes"
-            trace.exception = self.events.add(above)
-        elif entry:
+        elif entry and not self._continues_exception(event, entry, trace):
             event.is_fatal = events.of_message(entry, line, position)
             added = self.events.add(event)
             if entry.is_wrapper:
                 self._traces[writer] = Trace(number, exception=added)
+
+    def _continues_exception(self, event: Event, entry: causes.Entry, trace: Trace) -> bool:
+        """If this line says more than the exception above it, put it in that one's place."""
+        above = trace.exception
+        if above is None or event.last_line - trace.last_line > 8 or not _says_more(entry, above):
+            return False
+        self.events.discard(above)
+        above.cause, above.text, above.line = event.cause, event.text, event.line
+        above.is_fatal = "unlikely" if trace.is_handled else "yes"
+        trace.exception = self.events.add(above)
+        return True
 
     def _event(self, line: str, number: int, entry: causes.Entry | None, prefix: str, start: int) -> Event:
         rank, rank_is = origin.tag(prefix)
@@ -224,6 +218,22 @@ class Parser:
         else:
             event.began_with = earlier.began_with or earlier.text
             self.events.discard(earlier)
+
+
+def _exception_in(line: str, entry: causes.Entry | None, position: int) -> re.Match[str] | None:
+    raised = matching.exception_in(line)
+    if raised is None:
+        return _USAGE_ERROR.search(line) if ".py: e" in line and not entry else None
+    is_word_in_message = raised[0].startswith("Error") and position < raised.start()
+    return None if is_word_in_message else raised
+
+
+def _is_open(trace: Trace, writer: Hashable, number: int) -> bool:
+    """Whether this line may belong to a traceback that has not come to its exception."""
+    if trace.exception or not (trace.frames or trace.is_announced):
+        return False
+    # Any number of other ranks' lines can come between two that have the same tag.
+    return writer is not None or number - trace.last_line <= (6 if trace.frames else 200)
 
 
 def _is_wrapper(event: Event) -> bool:

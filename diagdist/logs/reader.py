@@ -36,7 +36,7 @@ _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()  # in a log that was copied off 
 
 class Prefilter:
     def __init__(self, texts: Iterable[str]) -> None:
-        self._literals = LiteralSearch(sorted(set(texts)), is_for_bulk=True)
+        self._literals = LiteralSearch(sorted(set(texts)))
 
     def passages(self, chunk: bytes) -> Iterator[tuple[int, int]]:
         """In order, the ranges that hold each line with a literal, the line before and a few after."""

@@ -128,52 +128,72 @@ def _is_failure(event: Event) -> bool:
 
 def _that_count(reader: Reader, has_failed: bool) -> list[Event]:
     """An error that the job may have outlived counts only if the log ends, or the job fails, after it."""
-    events = list(reader.events)
-    last_progress = reader.ending.last_progress
-    failures = sorted(
-        event.line or 0
-        for event in events
-        if _is_failure(event)
-        or (
-            event.is_fatal == "if-last"
-            and event.cause
-            and event.last_line >= max(last_progress, reader.lines - _LAST_LINES)
-        )
-    )
-    last_unsure = max((event.last_line for event in events if event.is_fatal == "perhaps"), default=0)
-    has_definite_error = any(
-        event.is_exception and strength(state_of(event)) == Strength.DEFINITE for event in events
-    )
-    has_whole_traceback = has_definite_error or last_unsure > last_progress
-    kept = []
-    for event in events:
+    log, kept = _Surroundings(reader, has_failed), []
+    for event in log.events:
         reader.launcher.settle(event)
-        lines_left = reader.lines - event.last_line
-        following = bisect.bisect_left(failures, event.last_line)
-        is_near = following < len(failures) and failures[following] - event.last_line <= _NEAR_LINES
-        is_last_word = event.last_line >= last_progress and (is_near or lines_left <= _LAST_LINES)
         if event.is_fatal == "yes":
             kept.append(event)
-        elif event.is_fatal == "perhaps":
-            is_last = last_unsure <= event.last_line + _NEAR_LINES
-            is_at_end = lines_left <= _NEAR_LINES or (is_last and is_last_word)
-            if is_near or is_at_end or (has_failed and is_last and not has_definite_error):
-                kept.append(replace(event, is_fatal="yes"))
-        elif event.is_fatal == "if-last" and is_last_word:
-            # Libraries print the errors of optional imports as they start.
-            is_telling = event.cause or (
-                event.is_exception and event.stack and not _IMPORT_ERROR.match(event.text)
-            )
-            kept.append(replace(event, is_fatal="yes") if is_telling and not has_whole_traceback else event)
-        elif (is_near and _is_nccls_reason(event)) or (
-            _is_persistent(event) and not _is_outlived(event, failures)
-        ):
+        elif log.confirms(event):
             kept.append(replace(event, is_fatal="yes"))
-        elif is_near or (lines_left <= 2 and (event.stack or event.cause) and event.is_fatal == "unlikely"):
+        elif log.leaves_in_doubt(event):
             kept.append(event)
     _find_restarts(kept)
     _name_untagged_worker(kept, reader)
     return kept
+
+
+class _Surroundings:
+    """What the rest of a log says about an error that may have been caught."""
+
+    def __init__(self, reader: Reader, has_failed: bool) -> None:
+        self.events, self._lines, self._has_failed = list(reader.events), reader.lines, has_failed
+        self._last_progress = reader.ending.last_progress
+        self._failures: list[int] = []
+        self._last_unsure, self._has_definite_error = 0, False
+        end = max(self._last_progress, self._lines - _LAST_LINES)
+        for event in self.events:
+            if _is_failure(event) or (event.is_fatal == "if-last" and event.cause and event.last_line >= end):
+                self._failures.append(event.line or 0)
+            if event.is_fatal == "perhaps":
+                self._last_unsure = max(self._last_unsure, event.last_line)
+            if event.is_exception and strength(state_of(event)) == Strength.DEFINITE:
+                self._has_definite_error = True
+
+    def confirms(self, event: Event) -> bool:
+        if event.is_fatal == "perhaps":
+            if self._is_near_failure(event) or self._lines - event.last_line <= _NEAR_LINES:
+                return True
+            is_only_candidate = self._has_failed and not self._has_definite_error
+            is_last = self._last_unsure <= event.last_line + _NEAR_LINES
+            return is_last and (is_only_candidate or self._is_last_word(event))
+        if event.is_fatal == "if-last" and self._is_last_word(event):
+            if self._has_definite_error or self._last_unsure > self._last_progress:
+                return False
+            # Libraries print the errors of optional imports as they start.
+            return bool(
+                event.cause or (event.is_exception and event.stack and not _IMPORT_ERROR.match(event.text))
+            )
+        if _is_nccls_reason(event) and self._is_near_failure(event):
+            return True
+        return _is_persistent(event) and not _is_outlived(event, self._failures)
+
+    def leaves_in_doubt(self, event: Event) -> bool:
+        if event.is_fatal == "perhaps":
+            return False
+        if self._is_near_failure(event):
+            return True
+        if event.is_fatal == "if-last":
+            return self._is_last_word(event)
+        return self._lines - event.last_line <= 2 and bool(event.stack or event.cause)
+
+    def _is_near_failure(self, event: Event) -> bool:
+        following = bisect.bisect_left(self._failures, event.last_line)
+        return following < len(self._failures) and self._failures[following] - event.last_line <= _NEAR_LINES
+
+    def _is_last_word(self, event: Event) -> bool:
+        if event.last_line < self._last_progress:
+            return False
+        return self._is_near_failure(event) or self._lines - event.last_line <= _LAST_LINES
 
 
 def _is_nccls_reason(event: Event) -> bool:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from diagdist.matrix import commands, installer, wheels
+from diagdist.matrix import commands, installer, sources
 from diagdist.matrix.installer import QUESTION_SECONDS, Installer, NotInstalled
 from diagdist.matrix.log import Log
 from diagdist.matrix.plan import Cell
@@ -38,7 +38,7 @@ _NOT_SOURCE = re.compile(r"\..*|__pycache__|build|dist|node_modules|.*\.egg-info
 class CellEnvironment:
     def __init__(self, cell: Cell, folder: Path, variables: Mapping[str, str], log: Log) -> None:
         self._cell, self._folder, self._log = cell, folder, log
-        self._source = wheels.chosen(cell, variables)
+        self._source = sources.chosen(cell, variables)
         if sys.platform != "win32":
             self.python, programs = folder / "bin/python", [folder / "bin"]
         elif self._source == "conda":
@@ -67,8 +67,8 @@ class CellEnvironment:
             if stamp.read_text() == wanted and not is_stale:
                 return await self._verify()
         if self._cell.torch == "nightly" and self._source in ("pypi", "conda"):
-            raise NotInstalled(f"{self._source} has no nightly torch. {wheels.ADVICE}")
-        if reason := wheels.why_unreachable(self._source):
+            raise NotInstalled(f"{self._source} has no nightly torch. {sources.ADVICE}")
+        if reason := sources.why_unreachable(self._source):
             raise NotInstalled(reason)
         with self._log.stage(f"Installing Python {self._cell.python} and torch {self._cell.torch}"):
             shutil.rmtree(self._folder, ignore_errors=True)
@@ -95,14 +95,14 @@ class CellEnvironment:
         named = [Path(word) for word in arguments if os.path.isfile(word)]
         stamp = self._folder / "packages.stamp"
         wanted = _digest(
-            [*arguments, *self._cell.packages.values(), *_file_states([wheels.PACKAGE, *folders], named)]
+            [*arguments, *self._cell.packages.values(), *_file_states([sources.PACKAGE, *folders], named)]
         )
         if stamp.is_file() and stamp.read_text() == wanted:
             return
         stamp.unlink(missing_ok=True)
         with self._log.stage("Installing the packages for the tests"):
             if release_of(self._cell.python) >= (3, 10):
-                own = str(wheels.own_copy(self._folder))
+                own = str(sources.own_copy(self._folder))
                 await self._installer.install("diagdist", own)
                 await self._installer.install("diagdist", "--force-reinstall", "--no-deps", own)
             if arguments:
@@ -133,7 +133,7 @@ class CellEnvironment:
 
     async def _install_beside_torch(self, arguments: Sequence[str], key: str) -> None:
         """Keep torch as it is, and offer its index for the companions, even if only a dependency wants them."""
-        pages = {name: page for name in COMPANIONS if (page := wheels.page_of(self._source, name))}
+        pages = {name: page for name in COMPANIONS if (page := sources.page_of(self._source, name))}
         constraints = [
             f"torch=={self.torch}",
             *({"numpy": self._numpy(self.torch)} | self._cell.packages).values(),
@@ -189,7 +189,7 @@ class CellEnvironment:
                 filter(None, (shutil.which(n, path=path) for n in ("micromamba", "mamba", "conda"))), None
             )
         ):
-            raise NotInstalled(f"the conda source needs micromamba on PATH. {wheels.ADVICE}")
+            raise NotInstalled(f"the conda source needs micromamba on PATH. {sources.ADVICE}")
         build = (
             f"pytorch={'*' if cell.torch in MOVING else cell.torch + '.*'}={'cuda' if cell.gpus else 'cpu'}*"
         )
@@ -206,7 +206,7 @@ class CellEnvironment:
             "-c",
             "conda-forge",
         ]
-        await self._installer.run("torch from conda-forge", [*create, *packages], wheels.ADVICE)
+        await self._installer.run("torch from conda-forge", [*create, *packages], sources.ADVICE)
 
     async def create_venv(self) -> None:
         version, folder = self._cell.python, str(self._folder)
@@ -221,7 +221,7 @@ class CellEnvironment:
         if not uv:
             raise NotInstalled(
                 f"there is no Python {version} on PATH or in pyenv; install it or uv, "
-                f"or set {wheels.VARIABLE}=conda"
+                f"or set {sources.VARIABLE}=conda"
             )
         await self._installer.run(
             f"Python {version}", [uv, "venv", "--seed", "--no-project", "--python", version, folder]
@@ -236,7 +236,7 @@ class CellEnvironment:
             is_series = len(release_of(cell.torch)) == 2
             torch = [f"torch=={cell.torch}.*" if is_series else f"torch=={cell.torch}"]
         index = [] if self._source == "pypi" else ["--index-url", self._source]
-        await self._installer.install(f"torch {cell.torch}", *index, *torch, advice=wheels.ADVICE)
+        await self._installer.install(f"torch {cell.torch}", *index, *torch, advice=sources.ADVICE)
         await self._verify()
         await self._installer.install("numpy", self._numpy(self.torch))
 

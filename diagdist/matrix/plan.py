@@ -144,56 +144,72 @@ def load(path: Path) -> Matrix:
 
 
 def make(fields: Mapping[str, Node], table: wheels.Table, origin: str) -> Matrix:
-    def listed(key: str) -> list[Node]:
-        return fields[key].items() if key in fields else []
-
     if "causes" in fields:
-        matching.add_causes([Path(origin).parent / node.text() for node in listed("causes")])
+        matching.add_causes([Path(origin).parent / node.text() for node in _listed(fields, "causes")])
     plan = Matrix(**_settings(fields))
-    exclusions = [rules.read(node, is_expectation=False) for node in listed("exclude")]
-    allowances = [rules.read(node, is_expectation=False) for node in listed("allow-failure")]
-    unused = [*exclusions, *allowances, *plan.expect]
-    cells: dict[str, Cell] = {}
-    included: dict[str, Node] = {}
-    for count, (wanted, node, own) in enumerate(_wanted(fields, listed("include"), table)):
-        if count >= 2 * MAX_COMBINATIONS:
+    builder = _CellList(plan, fields, table)
+    for count, (wanted, node, own) in enumerate(_wanted(fields, _listed(fields, "include"), table)):
+        builder.add(wanted, node, own)
+        if count >= 2 * MAX_COMBINATIONS or len(builder.cells) > MAX_CELLS:
             node.refuse(_TOO_MANY)
-        cell, obstacle = _resolve(wanted, table)
-        names = cell.os, cell.python, wanted.torch, _likely_version(cell, table)
-        picking = [
-            rule
-            for rule in (*exclusions, *allowances, *plan.expect)
-            if rule.picks(*names, choices=cell.choices)
-        ]
-        unused = [rule for rule in unused if rule not in picking]
-        rule = next((rule for rule in picking if rule in exclusions), None) if own is None else None
-        if rule or obstacle:
-            plan.dropped[cell.id] = f"excluded{rule.reason and ': ' + rule.reason}" if rule else obstacle
-            continue
-        if cells.get(cell.id, cell).source not in (None, cell.source):
-            node.refuse(f"the cell {cell.id} is included twice, with different sources")
-        if own is not None:
-            is_again = included.setdefault(cell.id, node) is not node
-            if is_again and (own != plan.own_settings[cell.id] or cell.choices != cells[cell.id].choices):
-                node.refuse(
-                    f"the cell {cell.id} is included twice, with different settings; make them a list"
-                )
-            plan.own_settings[cell.id] = own
-        cells[cell.id] = replace(cell, may_fail=cell.may_fail or any(rule in allowances for rule in picking))
-        plan.dropped.pop(cell.id, None)
-        if len(cells) > MAX_CELLS:
-            node.refuse(_TOO_MANY)
-    plan.cells = list(cells.values())
-    if not cells:
+    plan.cells = list(builder.cells.values())
+    if not plan.cells:
         reasons = "; ".join(f"{name}: {why}" for name, why in itertools.islice(plan.dropped.items(), 3))
         place = next((node.place for node in fields.values()), f"{origin}, line 1")
         raise UsageError(
             f"{place}: no cell is left to run ({reasons or 'give os, python and torch, or include'})"
         )
-    plan.warnings = [f"{rule.place}: this rule matches no cell" for rule in unused]
+    plan.warnings = [f"{rule.place}: this rule matches no cell" for rule in builder.unused_rules]
     if plan.apply_fixes and plan.checks.level == "none":
         plan.warnings.append(f"{fields['checks'].place}: with no checks, apply-fixes has no fix to apply")
     return plan
+
+
+class _CellList:
+    """Takes the cells that are asked for, and keeps those that no rule excludes and that have a wheel."""
+
+    def __init__(self, plan: Matrix, fields: Mapping[str, Node], table: wheels.Table) -> None:
+        self._plan, self._table = plan, table
+        self._exclusions = [rules.read(node, is_expectation=False) for node in _listed(fields, "exclude")]
+        self._allowances = [
+            rules.read(node, is_expectation=False) for node in _listed(fields, "allow-failure")
+        ]
+        self._rules = self.unused_rules = [*self._exclusions, *self._allowances, *plan.expect]
+        self._included_at: dict[str, Node] = {}
+        self.cells: dict[str, Cell] = {}
+
+    def add(self, wanted: Cell, node: Node, own: dict[str, Any] | None) -> None:
+        """`own` are the settings of a cell under `include`, which no rule excludes."""
+        cell, obstacle = _resolve(wanted, self._table)
+        names = cell.os, cell.python, wanted.torch, _likely_version(cell, self._table)
+        picking = [rule for rule in self._rules if rule.picks(*names, choices=cell.choices)]
+        self.unused_rules = [rule for rule in self.unused_rules if rule not in picking]
+        if own is None and picking and picking[0] in self._exclusions:
+            obstacle = f"excluded: {picking[0].reason}" if picking[0].reason else "excluded"
+        if obstacle:
+            self._plan.dropped[cell.id] = obstacle
+            return
+        if self.cells.get(cell.id, cell).source not in (None, cell.source):
+            node.refuse(f"the cell {cell.id} is included twice, with different sources")
+        if own is not None:
+            self._include(cell, node, own)
+        if any(rule in self._allowances for rule in picking):
+            cell = replace(cell, may_fail=True)
+        self.cells[cell.id] = cell
+        self._plan.dropped.pop(cell.id, None)
+
+    def _include(self, cell: Cell, node: Node, own: dict[str, Any]) -> None:
+        is_again = self._included_at.setdefault(cell.id, node) is not node
+        if is_again and (own, cell.choices) != (
+            self._plan.own_settings[cell.id],
+            self.cells[cell.id].choices,
+        ):
+            node.refuse(f"the cell {cell.id} is included twice, with different settings; make them a list")
+        self._plan.own_settings[cell.id] = own
+
+
+def _listed(fields: Mapping[str, Node], key: str) -> list[Node]:
+    return fields[key].items() if key in fields else []
 
 
 def _settings(fields: Mapping[str, Node]) -> dict[str, Any]:
@@ -210,7 +226,7 @@ def _settings(fields: Mapping[str, Node]) -> dict[str, Any]:
         found["checks"] = read_checks(fields["checks"])
     if "shell" in fields:
         found["shell"] = read_shell(fields["shell"])
-    for node in fields["test-timeout"].items() if "test-timeout" in fields else ():
+    for node in _listed(fields, "test-timeout"):
         found["test_timeout"] = node.number(1, 86400)
     return found
 
@@ -224,7 +240,7 @@ def _wanted(
         yield from ((cell, given[0], None) for cell in _product(fields, options, given[0], table))
     for node in included:
         extras = node.fields((*AXES, "runs-on", "source", "gpus", *_ALSO_IN_A_CELL))
-        labels = tuple(_own_label(item) for item in extras["runs-on"].items()) if "runs-on" in extras else ()
+        labels = tuple(map(_own_label, _listed(extras, "runs-on")))
         gpus = extras["gpus"].number(0, 128) if "gpus" in extras else 0
         may_fail = "allow-failure" in extras and extras["allow-failure"].yes()
         source, own = None, _settings(extras)

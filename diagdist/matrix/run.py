@@ -11,7 +11,7 @@ from diagdist.blame.sentences import describe_exit
 from diagdist.doctor import diagnose
 from diagdist.errors import UsageError
 from diagdist.fixes import applying
-from diagdist.matrix import commands, recording, suite, values, wheels, yaml_fields
+from diagdist.matrix import commands, recording, sources, suite, values, yaml_fields
 from diagdist.matrix.environment import CellEnvironment
 from diagdist.matrix.expectations import Expectations
 from diagdist.matrix.installer import INSTALL_SECONDS, NotInstalled
@@ -132,7 +132,7 @@ def run_cells(matrix: Matrix, cells: Sequence[Cell], environments: Path, out: Pa
     for warning in matrix.warnings:
         log.say(f"warning: {warning}")
     for cell in cells:
-        wheels.chosen(cell, {**os.environ, **cell.env})  # refuses a bad source before any work is done
+        sources.chosen(cell, {**os.environ, **cell.env})  # refuses a bad source before any work is done
         bundle.write(out / cell.id, redact(not_run(cell, "the run was stopped before this cell")), {})
     _remove_former_cells(matrix, out)
     reports = []

@@ -56,28 +56,57 @@ def bisect_commands(group: Group, grid: Report) -> list[str]:
 
 
 def _boundary(group: Group, grid: Report) -> _Boundary:
+    root = group.finding.root
+    hit = [report for report, _ in group.members]
+    clear = _passing_cells(group, grid)
+    systems = sorted(set(map(_system, hit)))
+    notes = _system_notes(hit, clear, systems)
+    clear, more_notes = _narrowed(hit, [report for report in clear if _system(report) in systems])
+
+    verb = "warns" if root.status == "warn" else "fails"
+    if root.test and root.hung_after is not None:
+        verb = "hangs"
+    on_these_systems = [report for report in grid.cells if _system(report) in systems]
+    failing_otherwise = set()
+    for report in on_these_systems:
+        if any((result.id, result.status) == (root.id, root.status) for result in report.results):
+            failing_otherwise.add(torch_of(report))
+    newest = max(map(_order, on_these_systems))
+    parts, gaps = _releases(
+        set(map(torch_of, hit)), set(map(torch_of, clear)), failing_otherwise, verb, newest
+    )
+    return _Boundary([*parts, *notes, *more_notes], gaps)
+
+
+def _passing_cells(group: Group, grid: Report) -> list[Report]:
     """A cell counts as passing only if it ran the checks or the test in question."""
     root = group.finding.root
-    status = root.status
-    hit = [report for report, _ in group.members]
     if root.test:
-        clear = [report for report in grid.cells if label(report).has_passed(root.id)]
-    else:
-        problems = (r for _, found in group.members for r in found.problems)
-        checks = {r.id for r in problems if r.status == status and r.family != "matrix"} or {root.id}
-        clear = [report for report in grid.cells if _passes(report, checks)]
-    notes = []
-    systems = sorted(set(map(_system, hit)))
+        return [report for report in grid.cells if label(report).has_passed(root.id)]
+    checks = set()
+    for _, finding in group.members:
+        checks |= {
+            each.id for each in finding.problems if each.status == root.status and each.family != "matrix"
+        }
+    return [report for report in grid.cells if _passes(report, checks or {root.id})]
+
+
+def _system_notes(hit: list[Report], clear: list[Report], systems: list[str]) -> list[str]:
     elsewhere = [report for report in clear if _system(report) not in systems]
-    if elsewhere:
-        low, high = min(map(_order, hit)), max(map(_order, hit))
-        is_shown = any(low <= _order(report) <= high for report in elsewhere)
-        notes.append(f"{' and '.join(systems)} only" if is_shown else f"seen only on {' and '.join(systems)}")
-    clear = [report for report in clear if _system(report) in systems]
-    newest = max(_order(report) for report in grid.cells if _system(report) in systems)
-    pythons, versions = sorted(set(map(_python, hit)), key=version_order), set(map(torch_of, hit))
-    beside = [report for report in clear if torch_of(report) in versions]
-    if beside and not any(_python(report) in pythons for report in beside):
+    if not elsewhere:
+        return []
+    low, high = min(map(_order, hit)), max(map(_order, hit))
+    if any(low <= _order(report) <= high for report in elsewhere):
+        return [f"{' and '.join(systems)} only"]
+    return [f"seen only on {' and '.join(systems)}"]
+
+
+def _narrowed(hit: list[Report], clear: list[Report]) -> tuple[list[Report], list[str]]:
+    """If only some Pythons or values have the problem, the passing cells that have those too, and notes of that."""
+    notes, versions = [], set(map(torch_of, hit))
+    pythons = sorted(set(map(_python, hit)), key=version_order)
+    passing_pythons = {_python(report) for report in clear if torch_of(report) in versions}
+    if passing_pythons and passing_pythons.isdisjoint(pythons):
         notes.append(f"Python {' and '.join(pythons)} only")
         clear = [report for report in clear if _python(report) in pythons]
     for name in dict.fromkeys(name for report in hit for name in label(report).axes):
@@ -86,16 +115,7 @@ def _boundary(group: Group, grid: Report) -> _Boundary:
         if passing and None not in values and passing.isdisjoint(values):
             notes.append(f"only with {' or '.join(map(str, values))}")
             clear = [report for report in clear if label(report).axes.get(name) in values]
-    verb = "warns" if status == "warn" else "fails"
-    if root.test and root.hung_after is not None:
-        verb = "hangs"
-    failing_otherwise = {
-        torch_of(report)
-        for report in grid.cells
-        if _system(report) in systems and any(r.id == root.id and r.status == status for r in report.results)
-    }
-    parts, gaps = _releases(versions, set(map(torch_of, clear)), failing_otherwise, verb, newest)
-    return _Boundary([*parts, *notes], gaps)
+    return clear, notes
 
 
 def _passes(report: Report, checks: set[str]) -> bool:

@@ -2,28 +2,17 @@
 
 import importlib
 import math
-import sys
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pytest
 
-from diagdist import doctor, files
-from diagdist.checking.schedule import NoProgress
-from diagdist.doctor import diagnose
-from diagdist.probes import CHECKS
-from diagdist.probes.check import Options
-from diagdist.processes.supervisor import run_interruptibly
 from diagdist.report.wording import counted
 from diagdist.testing import markers
 
 MAX_RANKS = 128
 _BACKENDS = ("gloo", "nccl", "ucc", "xccl")
-_KNOWN = pytest.StashKey[dict[str, str]]()
-_OTHER_WORKER_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -100,8 +89,10 @@ def unmet(item: pytest.Item) -> str | None:
     if (group or gpus) and (reason := _torch_lacks(group, max(gpus, default=0))):
         return reason
     for mark in markers.of(item, "requires_check"):
+        from diagdist.testing import checks
+
         for check_id in (*mark.args, *mark.kwargs.values()) or ("",):
-            if reason := why_not(str(check_id), item.config):
+            if reason := checks.why_not(str(check_id), item.config):
                 return reason
     return None
 
@@ -123,42 +114,3 @@ def _torch_lacks(group: Group | None, gpus: int) -> str | None:
     if group and group.backend == "nccl" and have < group.world_size:
         return f"nccl needs a GPU for each of {group.world_size} ranks, and {there_are}"
     return None
-
-
-def why_not(check_id: str, config: pytest.Config) -> str:
-    """Empty if the check passes."""
-    if check_id not in CHECKS:
-        pytest.fail(
-            f"requires_check: there is no check {check_id!r}; {doctor.suggestion(check_id)}", pytrace=False
-        )
-    known = config.stash.setdefault(_KNOWN, {})
-    if check_id not in known:
-        folder = getattr(config, "workerinput", {}).get("diagdist_answers")
-        known[check_id] = (
-            _shared(check_id, Path(folder)) if folder and Path(folder).is_dir() else _ask(check_id)
-        )
-    return known[check_id]
-
-
-def _shared(check_id: str, folder: Path) -> str:
-    answer = folder / check_id
-    try:
-        (folder / f"{check_id}.claim").touch(exist_ok=False)
-        files.write(answer, _ask(check_id).encode(errors="replace"))
-    except FileExistsError:
-        deadline = time.monotonic() + _OTHER_WORKER_SECONDS
-        while not answer.exists() and time.monotonic() < deadline:
-            time.sleep(0.1)
-    return answer.read_text(encoding="utf-8") if answer.exists() else _ask(check_id)
-
-
-def _ask(check_id: str) -> str:
-    report = run_interruptibly(
-        diagnose(Options(sys.executable, try_fixes=False), [CHECKS[check_id]], set(), NoProgress())
-    )
-    results = {result.id: result for result in report.results}
-    if (result := results[check_id]).status == "pass":
-        return ""
-    while result.due_to in results and result.status == "skip":
-        result = results[result.due_to]
-    return f"needs {check_id}, which does not pass here: {f'[{result.cause}] ' if result.cause else ''}{result.summary}"

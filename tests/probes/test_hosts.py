@@ -8,7 +8,6 @@ import sys
 import pytest
 from harness import (
     ALL_REDUCE_JOB,
-    CHECKOUT,
     DIAGDIST,
     TORCHRUN,
     diagdist,
@@ -19,15 +18,10 @@ from harness import (
     python_with,
     replacing,
 )
+from resolvers import SILENT_RESOLVER, check_stalling_look_ups
 
 from diagdist.probes.host import resources
 from diagdist.probes.host.variables import judge_variables
-
-SILENT_RESOLVER = (
-    replacing("/etc/resolv.conf", "nameserver 127.0.0.1\noptions timeout:5 attempts:1\n")
-    + f"""{sys.executable} -c 'import os, socket, time
-s = socket.socket(type=socket.SOCK_DGRAM); s.bind(("127.0.0.1", 53)); os.fork() or time.sleep(999)' >/dev/null 2>&1\n"""
-)
 
 
 def torchrun_with_fixes(folder, **options):
@@ -195,19 +189,6 @@ def test_a_silent_crash_is_laid_at_the_memory_limit_only_if_torch_cannot_fit(kil
 @pytest.mark.torch
 def test_look_ups_that_stall_and_fail_are_named_and_nothing_is_just_hung(tmp_path):
     check_stalling_look_ups("Mac-17.local", "ci-macos-hostname", tmp_path)
-
-
-def check_stalling_look_ups(name, cause, tmp_path):
-    library = tmp_path / "stall.so"
-    source = CHECKOUT / "tests/data/stalling_lookups.c"
-    assert execute("cc", "-shared", "-fPIC", source, "-o", library, "-ldl").code == 0
-    stalling = {"LD_PRELOAD": library, "STALLING_NAME": name, "STALLING_SECONDS": 9}
-    run = doctor("--only=host.hostname,collectives.gloo", "--timeout=4", variables=stalling)
-    assert run.roots == [("fail", cause)]
-    assert "after a stall of" in run.results["host.hostname"]["summary"]
-    gloo = run.results["collectives.gloo"]
-    assert (gloo["due_to"], "hung" in gloo["summary"]) == ("host.hostname", False)
-    assert [fix["variables"] for fix in gloo["fixes"] if fix["verified"]] == [{"GLOO_SOCKET_IFNAME": "lo"}]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""`diagdist run` on real jobs whose ranks diverge. lab/test_more_partings.py has more, and lab/test_gpus.py NCCL's."""
+"""`diagdist run` on real jobs whose ranks diverge. lab/test_more_divergence.py has more, and lab/test_gpus.py NCCL's."""
 
 import json
 import socket
@@ -8,26 +8,10 @@ import threading
 import time
 
 import pytest
-from harness import CHECKOUT, DIAGDIST, TORCHRUN, Tracked, diagdist, linux_only, wait_until
+from diverging_jobs import JOB, assert_divergence, watched
+from harness import DIAGDIST, TORCHRUN, Tracked, linux_only, wait_until
 
-JOB = CHECKOUT / "tests/data/parting_job.py"
 pytestmark = [linux_only, pytest.mark.torch]
-
-
-def watched(folder, fault, ranks=2, *flags, python=sys.executable, variables=None):
-    launcher = ("-m", "torch.distributed.run", "--standalone", f"--nproc_per_node={ranks}", *flags)
-    options = ("--hang-after=5", "--kill-on-hang", "--out", folder / "out")
-    run = diagdist(
-        "run", *options, "--", python, *launcher, JOB, fault, variables=variables, leaves_files=True
-    )
-    print(run.err)
-    return run, json.loads((folder / "out/report.json").read_text())
-
-
-def assert_divergence(report, cause, culprits, words):
-    result = report["results"][0]
-    assert (result["cause"], result["culprits"]) == (cause, culprits)
-    assert words in result["summary"]
 
 
 @pytest.mark.parametrize(

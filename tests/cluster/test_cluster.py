@@ -1,14 +1,13 @@
 """The doctor across nodes. The lab has the rest of the faults."""
 
 import asyncio
-import json
 import socket
-import sys
 import time
 from dataclasses import replace
 
 import pytest
-from harness import CHECKOUT, DIAGDIST, Run, diagdist, execute, needs_namespaces
+from harness import diagdist, execute, needs_namespaces
+from on_nodes import STATIC, failures, node, on_hosts
 from simulated_nodes import LAYOUT, simulate
 
 from diagdist import launch_config
@@ -17,34 +16,6 @@ from diagdist.cluster.transport import Description, Hello, Launched, Node
 from diagdist.model.report import Environment, RankState, Result
 from diagdist.report import terminal
 from diagdist.report.redaction import redact
-
-STATIC = ("--master_addr=node0", "--master-port=29500")
-
-
-def node(rank, *flags, nnodes=2):
-    return [
-        *DIAGDIST,
-        "doctor",
-        "--format=json",
-        f"--nnodes={nnodes}",
-        f"--node_rank={rank}",
-        *map(str, flags or STATIC),
-    ]
-
-
-def on_hosts(*commands, **faults):
-    run = execute(
-        sys.executable,
-        CHECKOUT / "tests/hosts.py",
-        host="",
-        stdin=json.dumps({"commands": commands, **faults}),
-    )
-    print(f"{run.report['seconds']:.0f} s", *(each[2] for each in run.report["runs"]))
-    return [Run(*each) for each in run.report["runs"]]
-
-
-def failures(run):
-    return [cause for status, cause in run.roots if status == "fail"]
 
 
 @needs_namespaces

@@ -2,7 +2,7 @@
 
 import pytest
 from harness import variant
-from test_plugin import outcomes
+from inner_pytest import outcomes
 
 pytest_plugins = ["pytester"]
 THEIRS = "import os, pytest\n@pytest.mark.distributed{}\ndef test_{}(): assert 'RANK' not in os.environ\n"

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from harness import CHECKOUT, diagdist
-from test_explain import CHAINED, STEPS, raised, read, root
+from made_up_logs import CHAINED, STEPS, raised, read, root, signal, timeout
 
 from diagdist.causes import catalogue
 
@@ -126,22 +126,6 @@ INNER = "  File \"data.py\", line 9, in __getitem__\n    f()\nKeyError: 'label'\
 def test_the_exception_inside_a_wrapper_is_the_cause(text, rank):
     first = read(text)[0]
     assert (first.cause, first.summary, first.rank) == ("worker-exception", "KeyError: 'label'", rank)
-
-
-def timeout(rank, sequence=50, operation="ALLREDUCE", size=100, group="0(default_pg)"):
-    return (
-        f"[rank{rank}]:[E102 03:04:05.1 ProcessGroupNCCL.cpp:741] [PG GUID {group} Rank {rank}] Watchdog caught "
-        f"collective operation timeout: WorkNCCL(SeqNum={sequence}, OpType={operation}, NumelIn={size}, "
-        f"NumelOut={size}, Timeout(ms)=600000) ran for 600077 milliseconds before timing out.\n"
-    )
-
-
-def signal(rank, enqueued, completed):
-    return (
-        f"[rank{rank}]:[E102 03:04:06.1 ProcessGroupNCCL.cpp:1982] [PG ID 0 PG GUID 0(default_pg) Rank {rank}] "
-        "Received a dump signal due to a collective timeout from  rank 0 and we will try our best to dump the "
-        f"debug info. Last enqueued NCCL work: {enqueued}, last completed NCCL work: {completed}.\n"
-    )
 
 
 def fingerprints(*calls):

@@ -1,8 +1,8 @@
 """More real jobs whose ranks diverge: sharded ones, and some on a torch that has no flight recorder."""
 
 import pytest
+from diverging_jobs import assert_divergence, watched
 from environments import linux_python
-from test_partings import assert_divergence, watched
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,11 +18,15 @@ from pathlib import Path
 import psutil
 import pytest
 
-CHECKOUT = Path(__file__).resolve().parents[1]
+CHECKOUT = Path(__file__).resolve().parents[2]
 DIAGDIST = (sys.executable, "-m", "diagdist")
 UNSHARE = ("unshare", "--net", "--uts", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child")
 PATIENCE = int(os.environ.get("TEST_PATIENCE", 600))  # only ends a test that would never end
 QUICK_VENV = {"PYTHONPATH": CHECKOUT / "tests/data/quick_venv"}
+
+# A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _can_unshare():

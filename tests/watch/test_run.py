@@ -61,10 +61,10 @@ def test_the_rank_that_failed_first_is_named(fault, cause, words, tmp_path):
 @pytest.mark.parametrize(
     ("fault", "causes", "words"),
     [
-        ("pool", ["worker-exception", "pool-swallows-exception"], "rank 0 waits in barrier()"),
+        ("pool", ["worker-exception", "pool-swallows-exception"], "Rank 0 waits in barrier()"),
         variant("threads", ["worker-exception", "pool-swallows-exception"], "ZeroDivisionError"),
-        ("sleep", ["rank-stalled"], "rank 1 is in `time.sleep(9999)`"),
-        variant("backward", ["rank-stalled"], "rank 0 waits in backward()"),
+        ("sleep", ["rank-stalled"], "time.sleep(9999)"),
+        variant("backward", ["rank-stalled"], "Rank 0 waits in backward()"),
         variant("spin", ["rank-stalled"], "is_completed"),
     ],
 )

@@ -1,11 +1,11 @@
-"""The rule for who is at fault, on made-up states."""
+"""The rules for who is at fault, on made-up states."""
 
 import pytest
 
 from diagdist.blame import decide as rules
 from diagdist.blame import results
 from diagdist.blame.evidence import Evidence
-from diagdist.model.report import Collective, Environment, RankRange, RankState
+from diagdist.model.report import Collective, Environment, NodeView, RankRange, RankState
 from diagdist.report import json_format
 
 BARRIER = Collective(name="barrier")
@@ -106,3 +106,51 @@ def test_a_rank_that_times_out_and_then_aborts_is_one_victim():
     abort = RankState(process="rank 0", rank=0, kind="crashed", cause="collective-timeout", at=1)
     diagnosis = decide([timeout, abort, RankState(process="rank 1", rank=1, kind="idle")])
     assert (diagnosis.ranks_at_fault, diagnosis.victims) == ((1,), (timeout,))
+
+
+def evidence(*seen, size=None, lost=(), **node):
+    """One state for each rank, in order. None leaves a rank out."""
+    made = [RankState(process=f"rank {rank}", rank=rank, **each) for rank, each in enumerate(seen) if each]
+    view = NodeView(host="", states=tuple(made), world_size=len(seen) if size is None else size, **node)
+    return Evidence(nodes=(view,), lost=lost)
+
+
+def timed_out_in(name, sequence=7):
+    return {**TIMED_OUT, "collective": Collective(name=name, sequence=sequence, group="0")}
+
+
+IDLE, JOINS = {"kind": "idle"}, {"kind": "waiting", "collective": Collective(name="init_process_group")}
+MISMATCH = {"kind": "raised", "cause": "rank-conditional-collective", "error": "Detected mismatch"}
+OTHER_NODE = (NodeView(host="n1", ranks=(2, 3)),)
+HELD = (RankState(process="rank 1", rank=1, **OWN_ERROR),)
+# The rule that must answer, its evidence, the cause and the culprits. Those on histories are in test_dumps.py.
+RULE_TABLE = [
+    ("lost_node", evidence(WAITS, LOST_PEER, lost=OTHER_NODE), "node-lost", (2, 3)),
+    ("own_failure", evidence(WAITS, OWN_ERROR, lost=OTHER_NODE), "worker-exception", (1,)),
+    (
+        "last_calls_differ",
+        evidence(*map(timed_out_in, ["allreduce", "broadcast", "allreduce"])),
+        "rank-conditional-collective",
+        (1,),
+    ),
+    ("reported_mismatch", evidence(WAITS, MISMATCH), "rank-conditional-collective", ()),
+    ("own_failure", evidence(WAITS, {**ABORTED, "is_doubtful": False}), "worker-crashed", (1,)),
+    ("own_failure", evidence(WAITS, {**OWN_ERROR, "error": "ValueError: no room"}), "worker-exception", (1,)),
+    ("stale_store", evidence(JOINS, JOINS, attempt=1), "restart-stale-store", ()),
+    ("all_wait", evidence(JOINS, JOINS), "rendezvous-stalled", ()),
+    ("held_exception", evidence(WAITS, IDLE, held=HELD), "worker-exception", (1,)),
+    ("absent_rank", evidence(WAITS, {"kind": "running"}, held=HELD), "slow-rank-timeout", (1,)),
+    ("stacks_differ", evidence(WAITS, WAITS, JOINS), "rank-conditional-collective", (2,)),
+    ("silent_ranks", evidence(*[TIMED_OUT] * 15, None), "collective-timeout", (15,)),
+    ("victims_error", evidence(*[TIMED_OUT] * 15), "collective-timeout", ()),
+    ("victims_error", evidence(*[TIMED_OUT] * 15, size=0), "collective-timeout", ()),
+    ("victims_error", evidence(*[None] * 18, *[TIMED_OUT] * 6, size=0), "collective-timeout", ()),
+    ("victims_error", evidence(*[TIMED_OUT] * 8, *[None] * 8), "collective-timeout", ()),
+    ("", evidence(IDLE, IDLE), None, ()),
+]
+
+
+@pytest.mark.parametrize(("rule", "seen", "cause", "culprits"), RULE_TABLE)
+def test_each_rule(rule, seen, cause, culprits):
+    diagnosis = rules.decide(seen)
+    assert (diagnosis.rule, diagnosis.cause, diagnosis.ranks_at_fault) == (rule, cause, culprits)

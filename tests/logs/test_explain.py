@@ -5,19 +5,18 @@ import random
 import re
 
 import pytest
-from harness import CHECKOUT, diagdist
+from harness import diagdist
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from made_up_logs import BAD, CHAINED, LOGS, RAISED, STEPS, raised, read, root
 
 from diagdist import causes
 from diagdist.blame.results import build_report
 from diagdist.causes import matching
-from diagdist.logs.explain import explain, judge
-from diagdist.logs.reader import Reader
+from diagdist.logs.explain import explain
 from diagdist.model.report import Environment, RankState, Result
 from diagdist.report import markers, terminal
 
-LOGS = CHECKOUT / "tests/data/logs"
 CAUSES = {
     "exception": "worker-exception",
     "spawn": "worker-exception",
@@ -27,21 +26,7 @@ CAUSES = {
     "shape": "collective-shape-mismatch",
     "unused": "ddp-unused-parameters",
 }
-RAISED = (LOGS / "exception-2.13.0.log").read_text(encoding="utf-8")
 ORDINARY = "".join(f"epoch 1 step {step} loss 0.{step} error_rate 0.1\n" for step in range(50_000))
-
-
-def read(text, chunk=2**20):
-    reader, data = Reader("log"), text.encode() if isinstance(text, str) else text
-    for start in range(0, len(data), chunk):
-        reader.feed(data[start : start + chunk])
-    reader.close()
-    return judge([reader])
-
-
-def root(text):
-    first = read(text)[0]
-    return (first.cause, first.rank) if first.is_problem else None
 
 
 @pytest.mark.parametrize("path", sorted(LOGS.iterdir()), ids=lambda path: path.stem)
@@ -231,14 +216,7 @@ def test_any_mixture_gives_a_report(pieces, chunk):
     assert len({result.id for result in results}) == len(results)
 
 
-def raised(rank, message, function="<module>"):
-    tag = "" if rank is None else f"[rank{rank}]: "
-    return f'{tag}Traceback (most recent call last):\n{tag}  File "t.py", line 1, in {function}\n{tag}    f()\n{tag}{message}\n'
-
-
-STEPS, BAD = "step\n" * 200, "ValueError: bad"
 SUMMARY = "  host      : n1\n  rank      : 9 (local_rank: 1)\n  exitcode  : 1 (pid: 5)\nChildFailedError: \n"
-CHAINED = "\nDuring handling of the above exception, another exception occurred:\n\n"
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 from harness import posix_only
-from test_plugin import outcomes
+from inner_pytest import outcomes
 
 pytest_plugins = ["pytester"]
 pytestmark = pytest.mark.torch

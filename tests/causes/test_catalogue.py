@@ -1,6 +1,10 @@
 """The catalogue refuses an entry that would not work. test_explain.py runs the entries' examples."""
 
+import re
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from diagdist.causes import catalogue, literals, matching
 from diagdist.causes.loading import CatalogueError, load
@@ -70,12 +74,15 @@ def test_under_run_nothing_advises_rerunning_under_run():
         assert not [text for text in advice if "`diagdist run" in text], entry.id
 
 
-def test_the_search_without_its_library_finds_the_same(monkeypatch):
-    texts, line = (
-        ["Error: ", "or: no", "absent", "\N{DEGREE SIGN}C"],
-        "KeyError: no key at 90 \N{DEGREE SIGN}C \udc80",
-    )
-    for has_automaton in (literals.HAS_AUTOMATON, False):
-        monkeypatch.setattr(literals, "HAS_AUTOMATON", has_automaton)
-        assert literals.LiteralSearch(texts).numbers_in(line) == [0, 1, 3]
-        assert list(literals.LiteralSearch(texts).positions_in(b"absent\nKeyError: \nabsent")) == [0, 10, 18]
+@given(
+    st.lists(
+        st.text("ab1 2\n", min_size=1, max_size=4).filter(lambda text: "\n" not in text[:-1]), max_size=5
+    ),
+    st.text("ab12 \n"),
+)
+@settings(derandomize=True, deadline=None)
+def test_the_search_by_shapes_finds_what_a_plain_one_does(texts, log):
+    search = literals.LiteralSearch(texts)
+    assert search.numbers_in(log) == [number for number, text in enumerate(texts) if text in log]
+    plain = [found.start() for text in texts for found in re.finditer(text, log)]
+    assert search.positions_in(log.encode()) == sorted(plain)

@@ -12,8 +12,8 @@ import zipfile
 
 import pytest
 from harness import diagdist
+from made_up_logs import RAISED, raised, read
 from rich.console import Console
-from test_explain import RAISED, raised, read
 
 from diagdist.errors import UsageError
 from diagdist.logs import sources

@@ -8,7 +8,7 @@ import pytest
 from harness import QUICK_VENV, execute, posix_only
 from servers import add_indexes, add_wheel, only_from, serving_folder
 
-from diagdist.matrix import plan, rules, values, wheels
+from diagdist.matrix import plan, rules, sources, values
 from diagdist.matrix.expectations import Expectations
 from diagdist.matrix.plan import Checks
 from diagdist.model.report import Environment, Report, Result
@@ -29,7 +29,7 @@ def nox(tmp_path):
 
         def nox(matrix, *arguments, source=f"{url}/cpu", with_new_pip=False):
             (tmp_path / "matrix.yaml").write_text(matrix)
-            variables = {wheels.VARIABLE: source, **only_from(f"{url}/pypi")}
+            variables = {sources.VARIABLE: source, **only_from(f"{url}/pypi")}
             if not with_new_pip:
                 variables |= QUICK_VENV
             return execute(
@@ -60,7 +60,7 @@ def test_cells_install_once_run_the_tests_and_meet_their_expectations(nox, tmp_p
     )
     first = nox(matrix, with_new_pip=True)
     assert (first.code, states(tmp_path)) == (1, {"3.1.0": "NOT RUN", "3.0.1": "expected"}), first.out
-    assert wheels.VARIABLE in first.out
+    assert sources.VARIABLE in first.out
     assert "\n: :error::from a test" in first.out
     second = nox(matrix.replace("3.1.0, ", ""), f"{OS}-py{PYTHON}-torch3.0")
     assert (second.code, "Installing" in second.out, states(tmp_path)) == (0, False, {"3.0.1": "expected"})
@@ -103,7 +103,7 @@ def test_an_unreachable_source_gives_one_message(nox):
             f"os: {OS}\npython: {PYTHON}\ntorch: [3.0, 3.1]",
             source=f"http://me:hunter22@127.0.0.1:{closed.getsockname()[1]}",
         )
-    assert (run.code, (run.out + run.err).count(wheels.VARIABLE), "hunter22" in run.out + run.err) == (
+    assert (run.code, (run.out + run.err).count(sources.VARIABLE), "hunter22" in run.out + run.err) == (
         1,
         1,
         False,
@@ -121,8 +121,8 @@ def test_a_run_without_a_cell_is_red(nox, matrix, words):
 
 def test_the_default_source_is_the_cpu_index_except_for_gpus():
     cell = plan.Cell(OS, "3.12", "nightly")
-    assert [wheels.chosen(c, {}) for c in (cell, plan.Cell(OS, "3.12", "latest", gpus=1))] == [
-        wheels.NIGHTLY_INDEX,
+    assert [sources.chosen(c, {}) for c in (cell, plan.Cell(OS, "3.12", "latest", gpus=1))] == [
+        sources.NIGHTLY_INDEX,
         "pypi",
     ]
 

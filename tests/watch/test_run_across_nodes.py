@@ -1,50 +1,18 @@
 """`diagdist run` on every node of a job. The lab has more faults, four hosts and Slurm."""
 
 import json
-import sys
 import threading
 from dataclasses import replace
 
 import pytest
-from harness import CHECKOUT, DIAGDIST, diagdist, needs_namespaces
-from test_cluster import on_hosts
+from harness import needs_namespaces
+from on_nodes import explained, verdict, watched
 
 from diagdist.blame.results import build_report
 from diagdist.model.report import Collective, Environment, Frame, NodeView, RankState
-from diagdist.report import json_format, markers
+from diagdist.report import json_format
 from diagdist.report.bundle import SharedFolder
 from diagdist.watch import exchange, nodes
-
-JOB = CHECKOUT / "tests/data/nodes_job.py"
-
-
-def watched(folder, count, fault, odd, launcher=None, before=()):
-    """The runs of all nodes, which share one --out folder."""
-    flags = ("run", "--hang-after=6", "--kill-on-hang", "--no-redact", "--out", folder / "out", "--")
-    commands = []
-    for node in range(count):
-        torchrun = (
-            "-m",
-            "torch.distributed.run",
-            f"--nnodes={count}",
-            f"--node_rank={node}",
-            "--master_addr=node0",
-        )
-        start = launcher(node) if launcher else (sys.executable, *torchrun, "--master_port=29500")
-        commands.append(
-            list(map(str, ("env", f"TMPDIR={folder}", *before, *DIAGDIST, *flags, *start, JOB, fault, odd)))
-        )
-    return on_hosts(*commands)
-
-
-def verdict(run):
-    found = markers.read_verdict(run.err.rstrip().rpartition("\n")[2])
-    return found and (found.cause, found.culprits, found.host)
-
-
-def explained(*paths):
-    first = diagdist("explain", "--format=json", "--no-redact", *paths).report["results"][0]
-    return first["cause"], tuple(first["culprits"]), first["host"]
 
 
 @needs_namespaces
