@@ -2,6 +2,7 @@
 
 import io
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -15,12 +16,12 @@ DOCS, WIDTH = Path(__file__).parent, 100
 
 with tempfile.TemporaryDirectory() as out:
     job = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=3", "train.py"]
-    flags = ["--hang-after=5", "--kill-on-hang", f"--out={out}"]
+    flags = ["--hang-after=5", "--kill-on-hang", f"--out={out}", "--no-redact"]
     subprocess.run([sys.executable, "-m", "diagdist", "run", *flags, "--", *job], cwd=DOCS.parent / "example")
     saved = Path(out, "report.json").read_text(encoding="utf-8")
-report = json_format.parse(
-    re.sub(r'[^" ]*/example/', "", saved), "report.json"
-)  # without this checkout's path
+# Without this checkout's path and this machine's name.
+saved = re.sub(r'[^" ]*/example/', "", saved).replace(f'"{socket.gethostname()}"', '"node0"')
+report = json_format.parse(saved, "report.json")
 console = Console(record=True, width=WIDTH, file=io.StringIO())
 for line in terminal.render(report, WIDTH):
     console.print(line)

@@ -105,7 +105,7 @@ def test_a_loop_of_replays_is_seen_to_move(torch, variables, tmp_path):
 def test_a_wait_inside_a_graph_gets_a_notice_and_is_left_alone(torch, tmp_path):
     run = run_of(torch, 2, "replays-pause", tmp_path)
     notice = " ".join(run.err.partition("left running")[2].split())
-    assert (run.code, "[rank-stalled] Where rank 1" in notice) == (0, True)
+    assert (run.code, "[rank-stalled] Who rank 1" in notice) == (0, True)
 
 
 @pytest.mark.parametrize(

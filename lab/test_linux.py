@@ -82,7 +82,7 @@ def test_run_leaves_a_lightning_fit_alone_and_names_its_faulty_rank(tmp_path):
     )
     faulty = diagdist(*fit, cwd=tmp_path, leaves_files=True, variables={"FAULTY_RANK": 1})
     assert faulty.code
-    assert re.search(r"Where +rank 1 .*\n +Seen +ValueError: a bad batch", faulty.err), faulty.err
+    assert re.search(r"(?s)Who +rank 1 .*Seen +ValueError: a bad batch", faulty.err), faulty.err
 
 
 @pytest.mark.parametrize(

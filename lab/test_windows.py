@@ -107,7 +107,7 @@ def test_run_fixes_torchrun_and_finds_a_hang():
     )
     assert on_windows(*run, "healthy").code == 0
     hung = on_windows(*run, "sleep")
-    assert (hung.code, "rank 0 waits in barrier(); rank 1 is in" in " ".join(hung.err.split())) == (
+    assert (hung.code, "[rank-stalled] Who rank 1" in " ".join(hung.err.split())) == (
         124,
         True,
     ), hung.err

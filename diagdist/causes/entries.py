@@ -1,4 +1,4 @@
-"""What an entry of the catalogue holds. CONTRIBUTING.md explains the fields."""
+"""What an entry of the catalogue holds. docs/reference.md explains the fields."""
 
 import re
 from dataclasses import dataclass
