@@ -23,6 +23,8 @@ inputs:
     description: What pip installs before the tests, one on each line, in place of the file's.
   test:
     description: The test command, in place of the file's.
+  test-env:
+    description: Secret variables for the cell, one NAME=value on each line. The values are hidden in logs and reports.
   checks:
     description: full, default, none, or globs separated by commas, in place of the file's.
   torch-source:
@@ -97,6 +99,7 @@ runs:
         DIAGDIST_INPUT_TORCH: ${{ inputs.torch }}
         DIAGDIST_INPUT_INSTALL: ${{ inputs.install }}
         DIAGDIST_INPUT_TEST: ${{ inputs.test }}
+        DIAGDIST_INPUT_TEST_ENV: ${{ inputs.test-env }}
         DIAGDIST_INPUT_CHECKS: ${{ inputs.checks }}
         DIAGDIST_INPUT_INTERPRETER: ${{ inputs.interpreter }}
         DIAGDIST_INPUT_WORKING_DIRECTORY: ${{ inputs.working-directory }}

@@ -1,6 +1,7 @@
 """Reading the files that users give us, and writing ours without losing theirs."""
 
 import contextlib
+import logging
 import os
 import stat
 from pathlib import Path
@@ -14,6 +15,7 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "
 def encoding_of(data: bytes) -> str:
     import charset_normalizer  # most commands read no file
 
+    logging.getLogger("charset_normalizer").setLevel(logging.WARNING)  # nox would print its notes
     best = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     return best.encoding if best else "utf_8"
 

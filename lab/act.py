@@ -18,8 +18,8 @@ from servers import TOKEN, GitHub  # noqa: E402
 # The inputs of each action that act cannot fetch, and a script that stands in for it.
 STAND_INS = {
     "checkout": (
-        "repository ref path persist-credentials",
-        'test "$repository@$ref" = OWNER/diagdist@main; cp -r "$SCRATCH/tool" "$path"',
+        "repository ref token path persist-credentials",
+        'test "$repository@$ref" = OWNER/diagdist@main; test -n "$token"; cp -r "$SCRATCH/tool" "$path"',
     ),
     "setup-python": ("python-version allow-prereleases", "true"),
     "setup-uv": (

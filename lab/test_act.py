@@ -19,7 +19,7 @@ def act(tmp_path):
 
     def fill(folder):
         packages = ("torch==2.13.0", "numpy", "hatchling", "pytest", "packaging", "psutil", "PyYAML", "rich")
-        packages += ("backports.zstd", "charset-normalizer")
+        packages += ("backports.zstd", "py-spy", "charset-normalizer")
         call(python, "-m", "pip", "download", "--quiet", "--dest", folder, *packages)
         add_wheel(folder, "torch", "3.0.1")
         shutil.move(next(folder.glob("torch/*")), folder)

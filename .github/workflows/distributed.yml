@@ -29,6 +29,12 @@ on:
         description: The project's folder, where the matrix file is and the commands run.
         type: string
         default: .
+      container:
+        description: The image in which the Linux cells run. It needs bash.
+        type: string
+      container-options:
+        description: Options for that container, such as --gpus all or --shm-size 2g.
+        type: string
       torch-source:
         description: cpu, pypi, conda or the URL of an index.
         type: string
@@ -52,6 +58,12 @@ on:
     secrets:
       comment-token:
         description: The token to comment with, in place of the run's own. Another repository needs one.
+        required: false
+      test-env:
+        description: Secret variables for the cells, one NAME=value on each line.
+        required: false
+      diagdist-token:
+        description: A token that may read diagdist's repository, if that is private.
         required: false
     outputs:
       verdict:
@@ -113,6 +125,7 @@ jobs:
         with:
           repository: ${{ steps.own.outputs.repository }}
           ref: ${{ steps.own.outputs.ref }}
+          token: ${{ secrets.diagdist-token || github.token }}
           path: .diagdist-tool
           persist-credentials: false
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
@@ -131,6 +144,9 @@ jobs:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix || '{"include":[{"id":"none","os":"ubuntu-24.04"}]}') }}
     runs-on: ${{ matrix.runs-on || matrix.os }}
+    container: # zizmor: ignore[unpinned-images]
+      image: ${{ startsWith(matrix.os, 'ubuntu') && inputs.container || '' }}
+      options: ${{ inputs.container-options }}
     continue-on-error: ${{ matrix.allow-failure || false }}
     timeout-minutes: 120
     permissions:
@@ -143,6 +159,7 @@ jobs:
         with:
           repository: ${{ needs.plan.outputs.repository }}
           ref: ${{ needs.plan.outputs.ref }}
+          token: ${{ secrets.diagdist-token || github.token }}
           path: .diagdist-tool
           persist-credentials: false
       - name: Run the cell
@@ -155,6 +172,7 @@ jobs:
           torch: ${{ inputs.torch }}
           install: ${{ inputs.install }}
           test: ${{ inputs.test }}
+          test-env: ${{ secrets.test-env }}
           checks: ${{ inputs.checks }}
           torch-source: ${{ inputs.torch-source }}
           working-directory: ${{ inputs.working-directory }}
@@ -177,6 +195,7 @@ jobs:
         with:
           repository: ${{ needs.plan.outputs.repository }}
           ref: ${{ needs.plan.outputs.ref }}
+          token: ${{ secrets.diagdist-token || github.token }}
           path: .diagdist-tool
           persist-credentials: false
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0

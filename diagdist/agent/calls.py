@@ -61,11 +61,10 @@ class Calls:
 
     def tap(self) -> None:
         """Count sends and receives, which gloo's recorder leaves out. Call this once c10d is imported."""
-        group_class = sys.modules[_NATIVE].ProcessGroup
         for name in ("send", "recv", "recv_anysource"):
             listener = self._message_counter(name[:4])
             taps.hide_from_dynamo(listener)
-            taps.on_method(group_class, name, listener)
+            taps.on_method(group_class(), name, listener)
 
     def tap_graphs(self) -> None:
         graph_class = getattr(sys.modules.get("torch.cuda"), "CUDAGraph", None)
@@ -106,13 +105,10 @@ class Calls:
         """Read plain numbers, which takes no lock and makes no call to a GPU."""
         counters = Counters(messages=sum(each.count for each in list(self.messages.values())))
         for group, name in table("pg_names").items():
-            for backend_name, backend in _backends(group).items():
-                if backend_name != "gloo" and _has_started_gpu():
-                    counters.uses_gpu = True
-                if backend_name.startswith(_COUNTING_BACKENDS):
-                    with contextlib.suppress(RuntimeError, AttributeError):
-                        number = backend._get_sequence_number_for_group()
-                        counters.collectives[f"{name} {backend_name}"] = number
+            if not is_gloo(group) and _has_started_gpu():
+                counters.uses_gpu = True
+            for backend_name, number in sequence_numbers(group).items():
+                counters.collectives[f"{name} {backend_name}"] = number
         return counters
 
     def status(self, uses_gpu: bool) -> Status:
@@ -185,6 +181,10 @@ def c10d() -> Any:
     return sys.modules.get(C10D)
 
 
+def group_class() -> Any:
+    return sys.modules[_NATIVE].ProcessGroup
+
+
 def default_group() -> Any:
     return getattr(getattr(c10d(), "GroupMember", None), "WORLD", None)
 
@@ -199,6 +199,21 @@ def _backends(group: Any) -> dict[str, Any]:
     """A group's backends by name. Before torch 2.0, and for a group written in Python, it is its own."""
     backends = [group._get_backend(device) for device in getattr(group, "_device_types", ())] or [group]
     return {type(each).__name__.replace("ProcessGroup", "").lower(): each for each in backends}
+
+
+def sequence_numbers(group: Any) -> dict[str, int]:
+    """How many collectives each of its backends has issued."""
+    numbers = {}
+    for name, backend in _backends(group).items():
+        if name.startswith(_COUNTING_BACKENDS):
+            with contextlib.suppress(RuntimeError, AttributeError):
+                numbers[name] = backend._get_sequence_number_for_group()
+    return numbers
+
+
+def is_real(group: Any) -> bool:
+    """Whether its calls reach other ranks, which those of torch's fake backend do not."""
+    return not any("fake" in name for name in (*_backends(group), type(group).__name__.lower()))
 
 
 def is_gloo(group: Any) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import ctypes
 import faulthandler
+import multiprocessing.util
 import os
 import signal
 import sys
@@ -12,12 +13,15 @@ import threading
 from _thread import start_new_thread
 from time import monotonic, sleep  # bound now, since a test may patch them
 from types import FrameType
-from typing import Any, Collection
+from typing import TYPE_CHECKING, Any, Collection
 
 from . import calls, record, taps
 from .failures import AbortHook, Exceptions
 from .record import TICK_SECONDS, Counters, Identity, Request, Status
-from .startup import PYTEST_RECORDER, Part
+from .startup import PYTEST_RECORDER, TEST_VARIABLE, Part
+
+if TYPE_CHECKING:
+    from .suite import Exchanges
 
 if sys.platform != "win32":
     STACK_SIGNAL = signal.SIGURG  # harmless to a process that does not handle it
@@ -41,6 +45,11 @@ class Agent:
         self._abort_hook: AbortHook | None = None
         self._has_inherited_group = False
         self._inherited_rank: str | None = None
+        self._exchanges: Exchanges | None = None
+        if Part.TESTS in parts:
+            from .suite import exchanges
+
+            self._exchanges = exchanges
         self._begin_process()
 
     def _begin_process(self) -> None:
@@ -68,6 +77,9 @@ class Agent:
             self._identity.is_launcher = True
             with taps.quietly():
                 self._save_identity()
+        if self._exchanges:
+            with taps.quietly():
+                self._exchanges.note_torch()
         self.tap_torch()
 
     def tap_torch(self) -> None:
@@ -80,6 +92,10 @@ class Agent:
                 taps.on_function(calls.c10d(), "rendezvous", self._on_joining)
                 taps.on_function(calls.c10d(), "_update_default_pg", self._on_joining)
                 self.calls.tap()
+                if self._exchanges:
+                    self._exchanges.tap()
+                    # A child of multiprocessing ends with this, and may then leave without running atexit.
+                    taps.on_function(multiprocessing.util, "_flush_std_streams", self._count_exchanges)
                 self._save_identity()
 
     def _open_record(self) -> None:
@@ -128,6 +144,8 @@ class Agent:
         with taps.quietly():
             self._begin_process()
             self._exceptions.forget()
+            if self._exchanges:
+                self._exchanges.forget()
             self._has_inherited_group = calls.default_group() is not None
             self._inherited_rank = os.environ.get("RANK", "")
             if self._crash_file:
@@ -139,6 +157,7 @@ class Agent:
     def _on_joining(self, _: object, caller: FrameType) -> None:
         """init_process_group() is about to look for the other ranks, or has found them."""
         if caller.f_code.co_name != "init_process_group":
+            self._count_exchanges()  # the default group is being destroyed
             return
         identity, values = self._identity, caller.f_locals
         group = values.get("default_pg")
@@ -149,6 +168,8 @@ class Agent:
         self._open_record()
         if group is not None:
             self._joined_at = monotonic()
+            if self._exchanges:
+                self._exchanges.note_join(size)
             identity.store_host, identity.store_port = _store_address(values["store"], values["init_method"])
         self._save_identity()
         self._start_thread()
@@ -163,7 +184,7 @@ class Agent:
         identity.torch = getattr(sys.modules.get("torch.version"), "__version__", None)
         identity.path = list(map(str, sys.path))
         identity.is_pytest = PYTEST_RECORDER in sys.modules
-        identity.test = variables.get("PYTEST_CURRENT_TEST", "")
+        identity.test = variables.get(TEST_VARIABLE, "")
         identity.attempt = _number("TORCHELASTIC_RESTART_COUNT")
         if variables.get("RANK", "") != self._inherited_rank:
             identity.claimed_rank = _number("RANK" if "RANK" in variables else "LOCAL_RANK")
@@ -225,6 +246,11 @@ class Agent:
             self._save_history_after_failure()
         if self._counts_calls:
             ticks.count()
+            self._count_exchanges()
+
+    def _count_exchanges(self, *_: object) -> None:
+        if self._exchanges:
+            self._exchanges.count()
 
     def _save_stacks(self, request: int) -> None:
         """faulthandler holds the GIL, or stops the world, and makes no objects. That is safe on every Python."""
@@ -277,6 +303,8 @@ class Agent:
         try:
             if self._is_aborting:
                 sleep(2 * AbortHook.SECONDS)  # alone, it would not have come this far
+            with taps.quietly():
+                self._count_exchanges()
             if Part.FAILURES in self._parts:
                 with taps.quietly():
                     self._exceptions.note_uncaught()

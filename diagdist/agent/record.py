@@ -31,6 +31,7 @@ class Request(enum.Enum):
     STATUS = "status-wanted"
     STACKS = "stacks-wanted"
     HISTORY = "history-wanted"
+    NEXT_TEST = "next-test"  # another test has begun, so tell of exchanges again
 
     def number(self, folder: str) -> int:
         try:
@@ -69,7 +70,7 @@ class Identity:
     store_host: str | None = None
     store_port: int | None = None
     is_pytest: bool = False
-    test: str = ""  # PYTEST_CURRENT_TEST, which a process inherits from the test that starts it
+    test: str = ""  # in a cell, the test that it runs or that has started it
     thread: int | None = None  # the system's id of the agent's thread, if it has one
     takes_signal: bool = False
     stacks_answered: int = 0  # the last request for stacks that it has answered

@@ -13,12 +13,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import Any
+    from typing import Any, Callable
 
     from .process import Agent
 
 VARIABLE = "DIAGDIST_AGENT"  # the watcher's process id, the parts, and the folder, with spaces between them
 PYTEST_RECORDER = "diagdist_agent.pytest_recorder"
+TEST_VARIABLE = "DIAGDIST_TEST_NAME"
 _STARTS_CHILDREN = ("subprocess", "multiprocessing.popen_fork")
 
 
@@ -30,7 +31,7 @@ class Part:
     CALLS = "calls"  # a rank's counts and, on request, its history and stacks
     STACKS = "stacks"  # stacks on request from any process, not only from a rank
     SIGNAL = "signal"  # stacks at a signal, for a process that diagdist is about to end
-    TESTS = "tests"  # the outcome of each of pytest's tests
+    TESTS = "tests"  # each test's outcome, the torch that it imports, and the ranks that it crosses
 
 
 class ImportWatcher:
@@ -43,7 +44,9 @@ class ImportWatcher:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name in _STARTS_CHILDREN and self._notes_exits:
-            return self._spec_that_notes_exits(name, path)
+            return self._spec_with_epilogue(name, path, self._note_exits)
+        if name == "unittest.runner" and Part.TESTS in self._parts:
+            return self._spec_with_epilogue(name, path, _record_unittest)
         if name == "_pytest" and self._offers_recorder:
             # Set only here, since a pytest that could not import the plugin would refuse to start.
             self._offers_recorder = False
@@ -68,8 +71,10 @@ class ImportWatcher:
             for name in _STARTS_CHILDREN:
                 self._note_exits(sys.modules.get(name))
 
-    def _spec_that_notes_exits(self, name: str, path: Any) -> ModuleSpec | None:
-        """A launcher that never imports torch is still the only one to learn how its ranks ended."""
+    def _spec_with_epilogue(
+        self, name: str, path: Any, epilogue: Callable[[ModuleType], None]
+    ) -> ModuleSpec | None:
+        """The module's own spec, with `epilogue` run once it has been imported."""
         spec: Any = None
         for finder in sys.meta_path:
             if spec is None and finder is not self and hasattr(finder, "find_spec"):
@@ -80,12 +85,13 @@ class ImportWatcher:
         def exec_module(module: ModuleType) -> None:
             del spec.loader.exec_module
             spec.loader.exec_module(module)
-            self._note_exits(module)
+            epilogue(module)
 
         spec.loader.exec_module = exec_module
         return spec  # type: ignore[no-any-return]
 
     def _note_exits(self, module: ModuleType | None) -> None:
+        """A launcher that never imports torch is still the only one to learn how its ranks ended."""
         popen: Any = getattr(module, "Popen", None)
         if isinstance(popen, type) and "returncode" not in vars(popen):
             popen.returncode = _ExitCode(self.folder)  # type: ignore[attr-defined]
@@ -108,6 +114,14 @@ class _ExitCode:
         except OSError as error:
             if error.errno is None:  # not the system's, but that of the job's signal handler
                 raise
+
+
+def _record_unittest(runner: ModuleType) -> None:
+    try:
+        from . import unittest_recorder
+    except Exception:  # as in wake()
+        return
+    unittest_recorder.tap(runner.TextTestResult)
 
 
 def install() -> None:

@@ -14,7 +14,7 @@ from packaging.version import Version
 from diagdist.bisection import releases, search
 from diagdist.bisection.releases import Release
 from diagdist.bisection.search import Bounds, Memory, Verdict
-from diagdist.bisection.trials import Quiet, Tester, Trial, with_own_words
+from diagdist.bisection.trials import Quiet, Tester, Trial, against, with_own_words
 from diagdist.blame.results import build_report, with_cause
 from diagdist.errors import UsageError
 from diagdist.matrix.plan import Cell, Matrix
@@ -29,6 +29,7 @@ class Question:
     good: str
     bad: str
     check: str | None  # or else the plan's tests
+    only: str | None = None  # one of those
     cell: Cell  # all but the release
     plan: Matrix
     environments: Path
@@ -58,10 +59,19 @@ class _Search:
         bad: str,
         say: Callable[[str], None],
     ) -> None:
-        self.tester = Tester(question.cell, question.plan, question.check, question.environments)
+        self.tester = Tester(
+            question.cell, question.plan, question.check, question.only, question.environments
+        )
         self._question, self._offered, self._good, self._bad, self._say = question, offered, good, bad, say
         plan, source = question.plan, offered[bad].source
-        asked = [question.check or "", *plan.test, *plan.install, *plan.setup, repr(question.cell), source]
+        asked = [
+            question.check or question.only or "",
+            *plan.test,
+            *plan.install,
+            *plan.setup,
+            repr(question.cell),
+            source,
+        ]
         self._memory = Memory(question.environments, asked)
         self._trials: dict[str, Trial] = {}
         self._latest: dict[Verdict, str] = {}  # the present bounds
@@ -100,6 +110,10 @@ class _Search:
     async def _confirm_ends(self, left: int) -> None:
         for version, option in ((self._good, "good"), (self._bad, "bad")):
             verdict = await self._test(version, left)
+            if verdict == option == "bad":  # only now is it known which tests the good end had to run
+                version, option = self._good, "good"
+                self._trials[version] = against(self._trials[version], self._memory.errors)
+                verdict = self._trials[version].verdict
             if verdict == option:
                 continue
             self._memory.forget()
@@ -140,6 +154,9 @@ class _Search:
             verb = "Testing" if self.tester.folder(version).exists() else "Installing and testing"
             self._say(f"{verb} torch {version}{note}")
         trial = await self.tester.test(version, self._offered[version], is_final)
+        if version == self._bad and not self._memory.errors:
+            self._memory.errors = trial.errors
+        trial = against(trial, self._memory.errors)
         self._say(f"torch {version}: {trial.verdict}{f' ({trial.why})' if trial.why else ''}")
         return trial
 

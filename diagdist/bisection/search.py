@@ -46,15 +46,19 @@ class Memory:
         digest = hashlib.sha256(ascii([*question, *changed]).encode()).hexdigest()[:16]
         self._path = folder / f"bisect-{digest}.json"
         self.verdicts: dict[str, Verdict] = {}
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            saved = json.loads(self._path.read_bytes()).items()
-            self.verdicts = {version: verdict for version, verdict in saved if verdict in ("good", "bad")}
+        self.errors: Sequence[tuple[str, str]] = ()  # how the bad end fails
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+            saved = json.loads(self._path.read_bytes())
+            self.errors = [(str(name), str(text)) for name, text in saved["errors"]]
+            self.verdicts = {
+                name: word for name, word in saved["verdicts"].items() if word in ("good", "bad")
+            }
 
     def note(self, version: str, verdict: Verdict) -> None:
         """A skip is tried again, since its reason may pass."""
         if verdict != "skip":
             self.verdicts[version] = verdict
-            files.write(self._path, json.dumps(self.verdicts).encode())
+            files.write(self._path, json.dumps({"verdicts": self.verdicts, "errors": self.errors}).encode())
 
     def forget(self) -> None:
         self._path.unlink(missing_ok=True)

@@ -1,17 +1,18 @@
 """Test one release, in the environment that a cell of the matrix has for it."""
 
+import difflib
 import os
+import re
 import shutil
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from diagdist.bisection.releases import Release
 from diagdist.bisection.search import Verdict
 from diagdist.blame.results import with_cause
 from diagdist.errors import UsageError
-from diagdist.logs.explain import judge
-from diagdist.logs.reader import Reader
-from diagdist.matrix import recording, sources, suite
+from diagdist.matrix import proof, recording, sources, suite
 from diagdist.matrix.environment import CellEnvironment
 from diagdist.matrix.expectations import Expectations
 from diagdist.matrix.installer import NotInstalled
@@ -23,6 +24,8 @@ from diagdist.probes.check import Options
 from diagdist.report.sanitize import one_line
 
 SKIP_CODE = 125  # as for `git bisect run`
+_KIND = re.compile(r"(?:\w+\.)*\w*(?:Error|Exception)\b:?|SIG[A-Z]+|(?<=code )\d+")
+_INCIDENTAL = re.compile(r"0x[0-9a-f]+|\S*[/\\]\S*|(?<!code )(?<![\w.])[\d.]+|^in (?:process|rank) [^:]*: ")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Trial:
     verdict: Verdict
     why: str = ""
     report: Report | None = None
+    errors: tuple[tuple[str, str], ...] = ()  # what failed, and how
+    skipped: Mapping[str, str] = field(default_factory=dict)  # tests, with their reasons
 
 
 class Quiet(Log):
@@ -42,8 +47,11 @@ class Quiet(Log):
 
 
 class Tester:
-    def __init__(self, cell: Cell, plan: Matrix, check: str | None, environments: Path) -> None:
-        """It runs `check`, or else the plan's tests. `cell` has all but the release."""
+    def __init__(
+        self, cell: Cell, plan: Matrix, check: str | None, only: str | None, environments: Path
+    ) -> None:
+        """It runs `check`, or else the plan's tests, or `only` one of those. `cell` has all but the release."""
+        self._only = only
         self.made: dict[str, Path] = {}  # the environments that were not there before
         self._cell, self._plan, self._check, self._environments = cell, plan, check, environments
 
@@ -79,14 +87,14 @@ class Tester:
             return _judge_check(self._check, report)
         recording.install_site_hook(environment.site_packages)
         nothing_expected = Expectations(replace(self._plan, expect=[]), cell, environment.torch)
-        tests = await suite.run(self._plan, report, environment.variables, nothing_expected, Quiet())
+        tests = await suite.run(
+            self._plan, report, environment.test_variables, nothing_expected, Quiet(), self._only
+        )
         described = replace(report.environment, torch=environment.torch)
         report = replace(report, environment=described, results=tuple(tests.results))
-        if tests.exit_code == SKIP_CODE:
-            return Trial("skip", f"the command exited with code {SKIP_CODE}")
-        return (
-            Trial("good", "", report) if tests.exit_code == 0 else Trial("bad", _last_words(report), report)
-        )
+        if reason := proof.why_not_its_own(tests, cell.python, environment.torch):
+            raise UsageError(reason)
+        return _judge_tests(tests, report, self._only)
 
     def _not_installed(self, obstacle: NotInstalled, release: Release) -> Trial:
         """Every further release would be skipped for the same reason, if the source or the disk is at fault."""
@@ -98,21 +106,64 @@ class Tester:
         return Trial("skip", str(obstacle).removesuffix(f". {sources.ADVICE}"))
 
 
+def against(trial: Trial, known: Sequence[tuple[str, str]]) -> Trial:
+    """A release is untested if it fails in another way than the bad end, or skips a test that fails there."""
+    if trial.verdict == "bad" and known:
+        if not any(_is_same(error, other) for error in trial.errors for other in known):
+            return replace(trial, verdict="skip", why=f"it fails for another reason: {trial.why}")
+    elif trial.verdict == "good" and known and any(name in trial.skipped for name, _ in known):
+        name = next(name for name, _ in known if name in trial.skipped)
+        return replace(trial, verdict="skip", why=one_line(f"{name} was skipped: {trial.skipped[name]}", 200))
+    return trial
+
+
+def _is_same(one: tuple[str, str], other: tuple[str, str]) -> bool:
+    """The same test, the same kind of error, and much the same words, which a release may have changed."""
+    texts = [_INCIDENTAL.sub("", text) for _, text in (one, other)]
+    kinds = [_KIND.findall(text)[:1] for text in texts]
+    if one[0] != other[0] or kinds[0] != kinds[1]:
+        return False
+    words = [_KIND.sub("", text).split() for text in texts]
+    is_bare_assertion = all(each[:1] == ["assert"] for each in words)  # the rest is only values
+    return is_bare_assertion or difflib.SequenceMatcher(a=words[0], b=words[1]).ratio() >= 0.5
+
+
+def _judge_tests(tests: suite.SuiteOutcome, report: Report, only: str | None) -> Trial:
+    overall, *failures = report.results
+    if tests.exit_code == SKIP_CODE:
+        return Trial("skip", f"the command exited with code {SKIP_CODE}")
+    failures = [each for each in failures if each.status == "fail" and only in (None, each.test)]
+    if failures:
+        errors = [(each.test or "", "hung" if each.hung_after else each.summary) for each in failures]
+        return Trial(
+            "bad", one_line(f"{failures[0].test}: {failures[0].summary}", 150), report, tuple(errors)
+        )
+    if only and only not in tests.ran:
+        return Trial(
+            "skip", one_line(f"{only} was not run: {tests.skipped.get(only) or _last_words(overall)}", 200)
+        )
+    if overall.status == "fail" and not only:
+        explained = with_own_words(overall)
+        error = overall.summary.rpartition("` ")[2] if explained is overall else _last_words(overall)
+        is_hung = tests.exit_code is None or overall.hung_after
+        return Trial("bad", _last_words(overall), report, (("", "hung" if is_hung else error),))
+    if tests.has_runner and not tests.ran:
+        return Trial("skip", proof.why_none_ran(tests))
+    return Trial("good", "", report, skipped=tests.skipped)
+
+
 def _judge_check(check: str, report: Report) -> Trial:
     results = {result.id: result for result in report.results}
     result = results[check]
     if result.status == "pass":
         return Trial("good", "", report)
     if result.status in ("fail", "warn"):
-        return Trial("bad", one_line(result.summary, 150), report)
+        return Trial("bad", one_line(result.summary, 150), report, ((check, result.cause or result.summary),))
     blocker = f": {results[result.due_to].summary}" if result.due_to in results else ""
     return Trial("skip", one_line(f"{check} was not run: {result.summary}{blocker}", 200))
 
 
-def _last_words(report: Report) -> str:
-    overall, *tests = report.results
-    if tests:
-        return one_line(f"{tests[0].test}: {tests[0].summary}", 150)
+def _last_words(overall: Result) -> str:
     if (explained := with_own_words(overall)) is not overall:
         return one_line(explained.summary.removeprefix(f"{overall.summary}: "), 150)
     ending = overall.summary.rpartition("` ")[2]
@@ -123,10 +174,8 @@ def with_own_words(failure: Result) -> Result:
     """A command that is not pytest has only its output to say why it failed."""
     if failure.id != PROJECT_TESTS or failure.due_to or not failure.log or failure.evidence:
         return failure
-    reader = Reader("the output")
-    reader.feed(failure.log.encode(errors="replace"))
-    reader.close()
-    if (root := judge([reader])[0]).status != "fail":
+    root = suite.root_in(failure.log)
+    if root is None:
         return failure
     explained = replace(failure, summary=f"{failure.summary}: {root.summary}", evidence=root.evidence)
     return explained if root.cause == "worker-exception" else with_cause(explained, root.cause)

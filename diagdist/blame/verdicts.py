@@ -61,6 +61,15 @@ def of_ended_job(evidence: Evidence, limit: float) -> Verdict:
     return Verdict(kind="failed", results=tuple(found), hosts=_hosts(found, evidence))
 
 
+def is_deadlock(evidence: Evidence) -> bool:
+    """Whether the waits can never end, since no rank that is waited for is free to come."""
+    diagnosis = decide(evidence)
+    if diagnosis.divergence and diagnosis.divergence.kind in ("unseen", "stuck-device", "stuck-link"):
+        return False
+    is_settled = all(state.kind not in ("idle", "running", "unknown") for state in evidence.others)
+    return diagnosis.cause is not None and is_settled and not diagnosis.silent
+
+
 def does_hang_stand(hang: Verdict, ending: Verdict) -> bool:
     """For a job that was left running as hung, and has now ended, most likely because somebody ended it."""
     if hang.is_shared or not ending.results:

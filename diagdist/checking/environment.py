@@ -1,10 +1,12 @@
 """Make sure that --python can be diagnosed, and describe its environment from what the checks found out."""
 
+import importlib.util
 import os
 import platform
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import psutil
 
@@ -24,6 +26,7 @@ _ASK = ("-E", "-S", "-c", "import sys; print('python=%d.%d' % sys.version_info[:
 
 async def resolve(given: str | None) -> str:
     """The interpreter for a path, a name on PATH or an environment's folder. Links are kept as they are."""
+    given = given or _active_with_torch()
     if given is None:
         return sys.executable
     path = _locate(os.path.expanduser(given))
@@ -42,6 +45,15 @@ async def resolve(given: str | None) -> str:
     if (int(answer[1]), int(answer[2])) < OLDEST:
         raise UsageError(f"--python {given}: is Python {answer[1]}.{answer[2]}; diagdist needs 3.8 or later")
     return path
+
+
+def _active_with_torch() -> str | None:
+    """The active environment, if it has torch and ours has none, as under uvx or pipx."""
+    pattern = "Lib/site-packages/torch" if sys.platform == "win32" else "lib/*/site-packages/torch"
+    for folder in filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX"))):
+        if any(Path(folder).glob(pattern)) and not importlib.util.find_spec("torch"):
+            return folder
+    return None
 
 
 def _locate(given: str) -> str:

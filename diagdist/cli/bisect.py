@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="in the place of matrix.yaml's; may be repeated",
     )
+    add("--test", metavar="ID", help="of the command's tests, run and judge only this one")
     add("--cell", metavar="ID", type=str.lower, help="take the variables, packages and settings of this cell")
     add(
         "--timeout",
@@ -70,11 +71,14 @@ def run(arguments: argparse.Namespace) -> int:
         plan.test = []
     elif not plan.test:
         raise UsageError(f"--check {PROJECT_TESTS} needs a matrix.yaml with `test`")
+    if arguments.test and not plan.test:
+        raise UsageError(f"--test goes with a command, or with --check {PROJECT_TESTS}")
     output.prepare(arguments.out)
     question = Question(
         good=arguments.good,
         bad=arguments.bad,
         check=None if plan.test else arguments.check,
+        only=arguments.test,
         cell=cell,
         plan=plan,
         environments=ENVIRONMENTS.absolute(),

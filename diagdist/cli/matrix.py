@@ -1,13 +1,13 @@
-"""Start, check or refresh the OS x Python x torch matrix that `nox -s distributed` runs."""
+"""Start, check, run or refresh the OS x Python x torch matrix."""
 
 import argparse
-import importlib.util
 import json
 import os
 import textwrap
 from pathlib import Path
 
 from diagdist import files
+from diagdist.cli.bisect import ENVIRONMENTS
 from diagdist.errors import UsageError
 
 WORKFLOW = Path(".github/workflows/diagdist.yml")
@@ -26,6 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     plan.add_argument("--format", choices=("text", "json"), type=str.lower, default="text")
     plan.set_defaults(action=_plan)
+    cells = actions.add_parser("run", help="run this system's cells, as `nox -s distributed` does")
+    cells.add_argument("ids", nargs="*", metavar="ID", help="only these cells")
+    cells.set_defaults(action=_run)
     refresh = actions.add_parser("refresh", help="download which torch wheels exist", allow_abbrev=False)
     refresh.add_argument("--index", metavar="URL", default="https://pypi.org/simple", help="default: PyPI")
     refresh.add_argument(
@@ -39,30 +42,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    arguments.action(arguments)
-    return 0
+    return arguments.action(arguments) or 0
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from diagdist.matrix import plan
+    from diagdist.matrix.run import run_here
+
+    matrix = plan.load(Path(os.environ.get("DIAGDIST_MATRIX") or "matrix.yaml"))
+    return int(bool(run_here(matrix, arguments.ids, ENVIRONMENTS.absolute()).exit_code()))
 
 
 def _init(arguments: argparse.Namespace) -> None:
     from diagdist.cli import output
+    from diagdist.matrix import project
+    from diagdist.matrix.run import DEFAULT_OUT, keep_out_of_git
+    from diagdist.report.sanitize import for_log
 
     if os.path.lexists("matrix.yaml"):
         raise UsageError("matrix.yaml already exists, and is left as it is")
     templates = Path(__file__).parents[1] / "matrix/templates"
-    for path, template in ((Path("matrix.yaml"), "matrix.yaml"), (WORKFLOW, "workflow.yml")):
-        if os.path.lexists(path):
-            output.write(f"Kept your {path}\n")
-        else:
-            files.write(path, (templates / template).read_bytes())
-            output.write(f"Wrote {path}\n")
+    text, choices = project.first_matrix((templates / "matrix.yaml").read_text(encoding="utf-8"))
+    files.write(Path("matrix.yaml"), text.encode())
+    output.write(for_log("\n  ".join(["Wrote matrix.yaml", *choices])) + "\n")
+    keep_out_of_git(Path(DEFAULT_OUT))
+    if os.path.lexists(WORKFLOW):
+        output.write(f"Kept your {WORKFLOW}\n")
+    else:
+        files.write(WORKFLOW, (templates / "workflow.yml").read_bytes())
+        output.write(f"Wrote {WORKFLOW}\n")
     noxfile, lines = Path("noxfile.py"), (templates / "noxfile.txt").read_text(encoding="utf-8")
     if os.path.lexists(noxfile):
         output.write(f"Kept your {noxfile}. It needs these lines:\n\n{textwrap.indent(lines, '    ')}")
     else:
         files.write(noxfile, lines.encode())
         output.write(f"Wrote {noxfile}\n")
-    install = "" if importlib.util.find_spec("nox") else "`pip install nox` beside diagdist, then "
-    output.write(f"\nEdit matrix.yaml, then run {install}`nox -s distributed`.\n")
+    output.write("\nLook over matrix.yaml, then run `diagdist matrix run`, or `nox -s distributed`.\n")
 
 
 def _plan(arguments: argparse.Namespace) -> None:

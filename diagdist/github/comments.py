@@ -1,6 +1,7 @@
 """Keep one comment with a report up to date, and one issue open for as long as a scheduled run is red."""
 
 import hashlib
+import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,7 +18,6 @@ from diagdist.report.sanitize import one_line
 from diagdist.report.wording import abbreviate
 
 MAX_LINK_BYTES = 8000
-_ACTIONS_BOT = "github-actions[bot]"
 _REPOSITORY = r"(?P<repository>[A-Za-z0-9][\w-]{0,99}/(?!\.+[/#])[\w.-]{1,100})"
 _FORMS = (
     _REPOSITORY + r"#(?P<number>[1-9]\d{0,9})",
@@ -26,6 +26,7 @@ _FORMS = (
     + r"/(?:issues|pull)/(?P<number>[1-9]\d{0,9})(?:[/?#].*)?",
 )
 _GREEN = "<!-- green again -->"
+_CLOSED_ISSUES = 500
 _ROOM = 500  # for the lines around the report
 
 
@@ -88,25 +89,32 @@ def post(issue: Issue, secret: str, text: str) -> str:
     marked = [c for c in api.pages(f"{comments}?per_page=100") if str(_get(c, "body")).startswith(marker)]
     author = who_we_are(api) if marked else None  # anyone can paste the marker
     for comment in marked:
-        if _get(_get(comment, "user"), "login") == author and isinstance(comment.get("id"), int):
+        if _is_by(comment, author) and isinstance(comment.get("id"), int):
             try:
                 reply = api.call(
                     "PATCH", f"/repos/{issue.repository}/issues/comments/{comment['id']}", {"body": text}
                 )
                 return f"Updated {_get(reply, 'html_url') or f'the comment on {issue}'}"
             except Refused as refusal:
-                if refusal.status != 404:  # deleted since it was listed
+                if refusal.status not in (403, 404):  # it is another bot's, or has been deleted since
                     raise
     return f"Posted {_get(api.call('POST', comments, {'body': text}), 'html_url') or f'a comment on {issue}'}"
 
 
-def who_we_are(api: Api) -> str:
+def who_we_are(api: Api) -> str | None:
+    """None for a workflow's token or an App's. Those write as a bot, and cannot ask for its name."""
     try:
         return str(_get(api.call("GET", "/user"), "login"))
     except Refused as refusal:
-        if refusal.status in (403, 404):  # a workflow's token is not a user
-            return _ACTIONS_BOT
+        if refusal.status in (403, 404):
+            return None
         raise
+
+
+def _is_by(item: Any, author: str | None) -> bool:
+    """No person can have a name that ends in [bot]."""
+    login = str(_get(_get(item, "user"), "login"))
+    return login == author if author else login.endswith("[bot]")
 
 
 def _get(data: Any, key: str) -> Any:
@@ -137,10 +145,13 @@ def update(
         f"<!-- diagdist:watch:{re.sub(r'[^A-Za-z0-9]+', '_', key)} -->\n",
     )
     author = who_we_are(api)
-    query = urlencode({"state": "all" if is_red else "open", "creator": author, "per_page": 100})
+    # A bot's issues cannot be asked for, so of the closed ones only the latest are looked at.
+    query = urlencode({"sort": "updated", "per_page": 100} | ({"creator": author} if author else {}))
+    listed = list(api.pages(f"{issues}?{query}&state=open"))
+    if is_red:
+        listed += itertools.islice(api.pages(f"{issues}?{query}&state=closed"), _CLOSED_ISSUES)
     own = sorted(
-        (each for each in api.pages(f"{issues}?{query}") if _is_ours(each, author, marker)),
-        key=lambda each: -each["number"],
+        (each for each in listed if _is_ours(each, author, marker)), key=lambda each: -each["number"]
     )
     still_open = [each for each in own if each.get("state") == "open"]
     if not is_red:
@@ -179,7 +190,7 @@ def update(
     return f"{'Updated' if still_open else 'Reopened'} issue #{earlier['number']}"
 
 
-def _is_ours(issue: Any, author: str, marker: str) -> bool:
+def _is_ours(issue: Any, author: str | None, marker: str) -> bool:
     """Anyone can paste the marker, and the list also has pull requests."""
     if not (
         isinstance(issue, dict)
@@ -188,7 +199,7 @@ def _is_ours(issue: Any, author: str, marker: str) -> bool:
     ):
         return False
     is_marked = str(issue.get("body")).replace("\r\n", "\n").startswith(marker)
-    return is_marked and issue["user"].get("login") == author and "pull_request" not in issue
+    return is_marked and _is_by(issue, author) and "pull_request" not in issue
 
 
 def _failures(report: Report) -> list[str]:

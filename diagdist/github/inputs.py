@@ -9,6 +9,7 @@ from diagdist.errors import UsageError
 from diagdist.matrix import plan, values, wheels, yaml_fields
 from diagdist.matrix.rules import AXES
 from diagdist.matrix.yaml_fields import Node
+from diagdist.report.redaction import SECRET_PREFIX
 
 _DEFAULT_AXES = {"os": "ubuntu-24.04", "python": "3.12", "torch": "latest"}
 _DEFAULT_ORIGIN = "the default matrix"
@@ -41,6 +42,18 @@ def enter_working_directory() -> None:
         os.chdir(folder)
     except OSError as error:
         raise UsageError(f"the input working-directory is {folder!r}: {error.strerror}") from None
+
+
+def take_secrets() -> None:
+    """Set each NAME=value of `test-env` for the cell, and have both GitHub and the redaction hide the value."""
+    lines = os.environ.pop("DIAGDIST_INPUT_TEST_ENV", "").splitlines()
+    for number, line in enumerate(filter(str.strip, lines), 1):
+        name, equals, value = line.strip().partition("=")
+        if not (equals and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)):
+            raise UsageError(f"line {number} of test-env is not NAME=value")
+        if value:
+            print(f"::add-mask::{value.replace('%', '%25')}", flush=True)
+        os.environ[name] = os.environ[f"{SECRET_PREFIX}{number}"] = value
 
 
 def artifact_prefix() -> str:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from diagdist.errors import UsageError
 from diagdist.github import comments, inputs, runner
-from diagdist.github import comments as watching
 from diagdist.github.api import DEFAULT_URL, Api, Refused
 from diagdist.model.report import Report
 from diagdist.report import boundary, grid, markdown
@@ -97,7 +96,7 @@ def watch(report: Report, is_red: bool) -> None:
     key = f"{variables.get('GITHUB_WORKFLOW', '')} {inputs.given('artifact_prefix')}"
     try:
         api = Api(variables.get("GITHUB_API_URL", "").strip() or DEFAULT_URL, comments.token(variables))
-        print(for_log(watching.update(api, variables["GITHUB_REPOSITORY"], key, report, is_red, variables)))
+        print(for_log(comments.update(api, variables["GITHUB_REPOSITORY"], key, report, is_red, variables)))
     except UsageError as error:
         advice = "open-issue needs the permission `issues: write`"
         runner.annotate("warning", "diagdist could not keep the issue", f"{str(error).rstrip('.')}. {advice}")

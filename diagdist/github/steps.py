@@ -32,6 +32,7 @@ def run(temporary: Path) -> int:
     """Run what the inputs ask for. `temporary` is a folder that lasts as long as the job."""
     try:
         inputs.enter_working_directory()
+        inputs.take_secrets()
         command = inputs.given("command").lower() or "cell"
         if command not in ("cell", "doctor"):
             raise UsageError(f"the input command is {command!r}; write cell or doctor")

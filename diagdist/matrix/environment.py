@@ -10,13 +10,17 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from diagdist.matrix import commands, installer, sources
 from diagdist.matrix.installer import QUESTION_SECONDS, Installer, NotInstalled
 from diagdist.matrix.log import Log
 from diagdist.matrix.plan import Cell
 from diagdist.matrix.values import MOVING, release_of
+from diagdist.model.report import Environment, Report
 
 MOVING_LIFETIME = 24 * 3600  # after which latest and nightly are installed afresh
 # These are compiled against one build of torch, so they must come from the same index.
@@ -24,9 +28,8 @@ COMPANIONS = ("torchvision", "torchaudio")
 _ASK = f"""{installer.VERSION}
 import importlib.metadata
 print("site=" + ascii(sysconfig.get_path("purelib")))
-for name in {("torch", *COMPANIONS)}:
-    for found in list(importlib.metadata.distributions(name=name))[:1]:
-        print(name + "=" + found.version)
+for found in reversed(list(importlib.metadata.distributions())):
+    print("package=%s %s" % (found.metadata["Name"], found.version))
 """
 _SOURCE_FILE = re.compile(
     r".*\.(py[ix]?|toml|cfg|in|lock|c|cc|cpp|cuh?|h|hpp|rs|whl)|(requirements|constraints).*\.txt"
@@ -58,7 +61,23 @@ class CellEnvironment:
         # Known once ensure_torch has run.
         self.torch = ""
         self.site_packages = folder
-        self._companions: dict[str, str] = {}
+        self._packages: dict[str, str] = {}
+
+    @property
+    def test_variables(self) -> dict[str, str]:
+        """With these, `uv run` uses this environment as it is. Poetry follows VIRTUAL_ENV by itself."""
+        for_uv = {
+            "UV_PROJECT_ENVIRONMENT": str(self._folder),
+            "UV_PYTHON": str(self.python),
+            "UV_NO_SYNC": "1",
+        }
+        return self.variables | for_uv
+
+    def described(self, doctor: Report) -> Environment:
+        """With every package, and with torch's version even if no check has imported it."""
+        is_broken = any(result.id == "install.torch" and result.is_problem for result in doctor.results)
+        torch = doctor.environment.torch or (None if is_broken else self.torch)
+        return replace(doctor.environment, torch=torch, packages=dict(sorted(self._packages.items())))
 
     async def ensure_torch(self) -> None:
         stamp, wanted = self._folder / "torch.stamp", _digest([self._source])
@@ -107,6 +126,8 @@ class CellEnvironment:
                 await self._installer.install("diagdist", "--force-reinstall", "--no-deps", own)
             if arguments:
                 await self._install_beside_torch(arguments, "`install`")
+            else:
+                await self._verify()  # which lists the packages anew
         stamp.write_text(wanted)
 
     async def refuse_another_torch(self, culprit: str) -> None:
@@ -147,7 +168,7 @@ class CellEnvironment:
         await self._installer.install(what, "--constraint", pins.as_uri(), *links, *arguments)
         await self.refuse_another_torch(what)
         # A build such as +cpu outranks PyPI's. Without that mark, there is no telling which one was taken.
-        for name, version in self._companions.items():
+        for name, version in self._packages.items():
             if name in pages and "+" not in version:
                 await self._reinstall_from_torchs_index(f"{name}=={version}")
 
@@ -162,7 +183,9 @@ class CellEnvironment:
         """Read the versions from the metadata: a torch that cannot be imported is for the doctor to find."""
         answer = await commands.run([self.python, "-I", "-c", _ASK], self.variables, QUESTION_SECONDS)
         found = dict(re.findall(r"^(\w+)=(.+)", answer.output, re.MULTILINE))
-        cell, self.torch = self._cell, found.get("torch", "")
+        listed = re.findall(r"^package=(\S+) (\S+)", answer.output, re.MULTILINE)
+        self._packages = {canonicalize_name(name): version for name, version in listed}
+        cell, self.torch = self._cell, self._packages.get("torch", "")
         wanted = () if cell.torch in MOVING else release_of(cell.torch)
         is_right = self.torch and release_of(self.torch)[: len(wanted)] == wanted
         if (
@@ -176,7 +199,6 @@ class CellEnvironment:
                 answer.output,
             )
         self.site_packages = Path(ast.literal_eval(found["site"]))
-        self._companions = {name: found[name] for name in COMPANIONS if name in found}
 
     def _numpy(self, torch: str) -> str:
         first_for_numpy_2 = (2, 4, 1) if sys.platform == "win32" else (2, 3)

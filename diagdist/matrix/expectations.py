@@ -8,7 +8,8 @@ from packaging.version import Version
 
 from diagdist.matrix.plan import Cell, Matrix
 from diagdist.matrix.rules import Rule
-from diagdist.model.report import PROJECT_TESTS, Report, Result, fingerprint
+from diagdist.model.report import PROJECT_TESTS, Report, Result, Tested, fingerprint
+from diagdist.report.wording import abbreviate
 
 
 class Expectations:
@@ -35,7 +36,16 @@ class Expectations:
         """Whether every failure among these is expected."""
         return len(self._expected(results)) == sum(result.status == "fail" for result in results)
 
-    def judge(self, report: Report, passed_tests: Collection[str] = ()) -> Report:
+    def unmatched(self, tests: Collection[str]) -> list[Result]:
+        """A warning of the rules that name none of these tests, which are all that were seen."""
+        rules = [rule for rule in (*self._rules, *self._plan.needs_ranks) if rule.test]
+        stale = [f"{rule.test} ({rule.place})" for rule in rules if not any(map(rule.names_test, tests))]
+        summary = f"no test matches {abbreviate(stale)}"
+        return [Result(id="matrix.rules", status="warn", summary=summary)] if stale else []
+
+    def judge(
+        self, report: Report, passed_tests: Collection[str] = (), tested: Tested | None = None
+    ) -> Report:
         """The report, labelled with its cell and with what was expected there."""
         cell, expected = self._cell, self._expected(report.results)
         gone = [rule for rule in self._rules if self._has_gone(rule, report, passed_tests)]
@@ -45,6 +55,8 @@ class Expectations:
             fixed=tuple(dict.fromkeys(rule.test or rule.cause or rule.check or "" for rule in gone)),
             hidden=tuple(result.id for result in expected if self._is_hidden(result, report.results)),
             passed_tests=" ".join(sorted(map(fingerprint, passed_tests))),
+            tested=tested,
+            any_error=tuple(result.id for result in expected if self._accepts_any_error(result)),
         )
         return replace(report, cell=label)
 
@@ -64,6 +76,9 @@ class Expectations:
             if self.covers(result) or (tests_are_expected and _only_sums_up_tests(result, results))
         ]
 
+    def _accepts_any_error(self, result: Result) -> bool:
+        return any(rule.test and not (rule.error or rule.cause) for rule in self._covering(result))
+
     def _is_hidden(self, result: Result, results: Sequence[Result]) -> bool:
         if result.family != "matrix" or _only_sums_up_tests(result, results):
             return False
@@ -74,6 +89,8 @@ class Expectations:
         if any(result.is_problem and rule.covers(result) for result in report.results):
             return False
         if rule.test:
+            if any(result.is_problem and rule.names_test(result.test or "") for result in report.results):
+                return False  # it fails in another way
             return any(map(rule.names_test, passed_tests))
         if any(result.status == "skip" and result.due_to for result in report.results):
             return False  # another failure may have blocked it

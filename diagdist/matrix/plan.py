@@ -22,7 +22,17 @@ _LEVELS = ("full", "default", "none")
 _SHELL_MISTAKES = {"powershell": "pwsh"}  # Windows PowerShell goes on after a program has failed
 MAX_BYTES, MAX_CELLS, MAX_COMBINATIONS = 2**20, 256, 4096
 # A cell under `include` may set these for itself.
-_SETTINGS = ("expect", "install", "test", "test-timeout", "apply-fixes", "checks", "setup", "shell")
+_SETTINGS = (
+    "expect",
+    "install",
+    "test",
+    "test-timeout",
+    "apply-fixes",
+    "checks",
+    "setup",
+    "shell",
+    "needs-ranks",
+)
 _ALSO_IN_A_CELL = (*_SETTINGS, "env", "packages", "allow-failure")
 KEYS = (*AXES, "exclude", "include", *_ALSO_IN_A_CELL, "causes")
 _TOO_MANY = f"the matrix has more than {MAX_CELLS} cells, which is GitHub's limit; shorten an axis"
@@ -118,6 +128,7 @@ class Matrix:
     dropped: dict[str, str] = field(default_factory=dict)  # id: why
     warnings: list[str] = field(default_factory=list)
     expect: list[Rule] = field(default_factory=list)
+    needs_ranks: list[Rule] = field(default_factory=list)
     install: list[str] = field(default_factory=list)
     test: list[str] = field(default_factory=list)
     test_timeout: int = 3600
@@ -220,6 +231,8 @@ def _settings(fields: Mapping[str, Node]) -> dict[str, Any]:
             found[key] = [node.text() for node in fields[key].items()]
     if "expect" in fields:
         found["expect"] = [rules.read(node, is_expectation=True) for node in fields["expect"].items()]
+    if "needs-ranks" in fields:
+        found["needs_ranks"] = list(map(rules.for_tests, fields["needs-ranks"].items()))
     if "apply-fixes" in fields:
         found["apply_fixes"] = any(node.yes() for node in fields["apply-fixes"].items())
     if "checks" in fields:
@@ -314,8 +327,15 @@ def _resolve(cell: Cell, table: wheels.Table) -> tuple[Cell, str]:
         return cell, ""
     if available or cell.source not in (None, "cpu", "pypi"):  # the table says nothing of other sources
         return cell, ""
+    if platform == "windows-arm64" and cell.source != "pypi" and _has_windows_arm_wheel(cell):
+        return cell, ""
     has = f"it has Python {', '.join(pythons)}" if pythons else "it has none for that platform"
     return cell, f"torch {cell.torch} has no wheel for Python {cell.python} on {platform} ({has})"
+
+
+def _has_windows_arm_wheel(cell: Cell) -> bool:
+    """Only PyTorch's own index has these, and the table is PyPI's."""
+    return release_of(cell.python) >= (3, 11) and (cell.torch in MOVING or release_of(cell.torch) >= (2, 7))
 
 
 def _likely_version(cell: Cell, table: wheels.Table) -> str:

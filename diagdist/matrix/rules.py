@@ -26,6 +26,7 @@ class Rule:
     cause: str | None = None
     check: str | None = None
     test: str | None = None  # a glob for pytest's node ids
+    error: str | None = None  # text that the failure's summary must have
     choices: Mapping[tuple[str, str], tuple[str, ...]] = field(default_factory=dict)  # under env and packages
 
     def picks(self, os: str, python: str, *torch: str, choices: Sequence[axes.Choice] = ()) -> bool:
@@ -46,6 +47,8 @@ class Rule:
     def covers(self, result: Result) -> bool:
         if self.test and not (result.test and self.names_test(result.test)):
             return False
+        if self.error and self.error not in " ".join(result.summary.split()):
+            return False
         if result.id == PROJECT_TESTS and self.cause:
             return False  # one known error in a command's output says nothing about the rest of it
         check_id = PROJECT_TESTS if result.test else result.id
@@ -54,7 +57,7 @@ class Rule:
     @property
     def is_broad(self) -> bool:
         """Whether it accepts any failure of the project's tests."""
-        return not (self.test or self.cause) and fnmatchcase(PROJECT_TESTS, self.check or "")
+        return not (self.test or self.cause or self.error) and fnmatchcase(PROJECT_TESTS, self.check or "")
 
     @property
     def test_pattern(self) -> str:
@@ -72,7 +75,7 @@ class Rule:
 def read(node: Node, is_expectation: bool) -> Rule:
     node.pairs("a rule is wanted here, which picks cells by `key: value` pairs, such as {torch: nightly}")
     fields = node.fields(
-        (*AXES, "env", "packages", "reason", *(("cause", "check", "test") if is_expectation else ()))
+        (*AXES, "env", "packages", "reason", *(("cause", "check", "test", "error") if is_expectation else ()))
     )
     patterns = {
         axis: tuple(_pattern(axis, item) for item in fields[axis].items() or [fields[axis]])
@@ -97,7 +100,13 @@ def read(node: Node, is_expectation: bool) -> Rule:
             f"no check matches {check!r}; {suggest(check, _CHECK_IDS) or 'docs/checks.md lists them'}"
         )
     reason = fields["reason"].text() if "reason" in fields else ""
-    return Rule(node.place, patterns, reason, cause, check, test, choices)
+    error = " ".join(fields["error"].text().split()) if "error" in fields else None
+    return Rule(node.place, patterns, reason, cause, check, test, error, choices)
+
+
+def for_tests(node: Node) -> Rule:
+    """A rule that only names tests."""
+    return Rule(node.place, {}, test=_test_glob(node))
 
 
 def _test_glob(node: Node) -> str:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from diagdist import doctor
+from diagdist import doctor, files
 from diagdist.blame.sentences import describe_exit
 from diagdist.doctor import diagnose
 from diagdist.errors import UsageError
 from diagdist.fixes import applying
-from diagdist.matrix import commands, recording, sources, suite, values, yaml_fields
+from diagdist.matrix import commands, proof, recording, sources, suite, values, yaml_fields
 from diagdist.matrix.environment import CellEnvironment
 from diagdist.matrix.expectations import Expectations
 from diagdist.matrix.installer import INSTALL_SECONDS, NotInstalled
@@ -26,6 +26,7 @@ from diagdist.report.findings import best_fixes
 from diagdist.report.redaction import redact
 from diagdist.report.sanitize import one_line
 
+DEFAULT_OUT = "diagdist-reports"
 _DESCRIBES_PACKAGES = "install.python"
 
 
@@ -56,6 +57,7 @@ async def run_cell(cell: Cell, plan: Matrix, environments: Path, out: Path, log:
     unwanted = ["install.torchrun"] if environment.torch.startswith("1.9.") else []
     with log.stage(f"Running the doctor on torch {environment.torch}"):
         report = await run_doctor(plan.checks, unwanted, options, environment.variables, log)
+    report = replace(report, environment=environment.described(report))
     if obstacle:
         return save(not_run(cell, str(obstacle), obstacle.log, report))
     expectations = Expectations(plan, cell, environment.torch)
@@ -63,8 +65,19 @@ async def run_cell(cell: Cell, plan: Matrix, environments: Path, out: Path, log:
         return save(expectations.judge(report))
     save(not_run(cell, "it was stopped before the tests finished", so_far=report))
     recording.install_site_hook(environment.site_packages)
-    tests = await suite.run(plan, report, environment.variables, expectations, log)
-    return save(expectations.judge(replace(report, results=(*report.results, *tests.results)), tests.passed))
+    tests = await suite.run(plan, report, environment.test_variables, expectations, log)
+    return save(judged(report, tests, plan, expectations, (cell.python, environment.torch)))
+
+
+def judged(
+    doctor: Report, tests: suite.SuiteOutcome, plan: Matrix, expectations: Expectations, own: tuple[str, str]
+) -> Report:
+    """The cell's whole report. `own` are the versions of its Python and its torch."""
+    found = proof.judge(tests, plan, *own)
+    if tests.exit_code == 0 and not any(result.status == "fail" and not result.test for result in found):
+        found += expectations.unmatched(tests.ran | tests.skipped.keys())
+    passed = tests.passed - {result.test for result in found}
+    return expectations.judge(replace(doctor, results=(*doctor.results, *found)), passed, proof.tally(tests))
 
 
 async def prepare_project(plan: Matrix, environment: CellEnvironment, log: Log) -> NotInstalled | None:
@@ -126,9 +139,17 @@ def choose(matrix: Matrix, ids: Sequence[str]) -> list[Cell]:
     return cells
 
 
+def run_here(matrix: Matrix, ids: Sequence[str], environments: Path) -> Report:
+    """What `diagdist matrix run` and `nox -s distributed` do."""
+    out = Path(os.environ.get("DIAGDIST_OUT") or DEFAULT_OUT)
+    return run_cells(matrix, choose(matrix, ids), environments, out)
+
+
 def run_cells(matrix: Matrix, cells: Sequence[Cell], environments: Path, out: Path) -> Report:
     """Run the cells, save their bundles under `out`, and print and return their grid."""
     log = Log()
+    for folder in (out, environments):
+        keep_out_of_git(folder)
     for warning in matrix.warnings:
         log.say(f"warning: {warning}")
     for cell in cells:
@@ -144,6 +165,12 @@ def run_cells(matrix: Matrix, cells: Sequence[Cell], environments: Path, out: Pa
     log.say("\n" + "\n".join(line.plain for line in terminal.render(merged)))
     log.say(f"Reports, logs and reproducers are in {out}. `diagdist report {out}` shows the grid again.")
     return merged
+
+
+def keep_out_of_git(folder: Path) -> None:
+    """Only a folder that is ours alone: one of the user's may hold files that are meant to be committed."""
+    if (folder.name == DEFAULT_OUT or not folder.exists()) and not os.path.lexists(folder / ".gitignore"):
+        files.write(folder / ".gitignore", b"# Written by diagdist.\n*\n")
 
 
 def _remove_former_cells(matrix: Matrix, out: Path) -> None:

@@ -11,8 +11,6 @@ from diagdist.errors import UsageError
 from diagdist.matrix import plan
 from diagdist.report.sanitize import for_log
 
-DEFAULT_OUT = "diagdist-reports"
-
 
 def register() -> None:
     _add("distributed", "Run the doctor and the tests in this system's cells, or in those named after `--`.")
@@ -31,10 +29,8 @@ def _add(name: str, description: str, ids: Sequence[str] = ()) -> None:
         from diagdist.matrix import run
 
         environments = session.cache_dir.absolute() / "diagdist"
-        out = Path(os.environ.get("DIAGDIST_OUT") or DEFAULT_OUT)
         try:
-            matrix = _load_plan()
-            report = run.run_cells(matrix, run.choose(matrix, ids or session.posargs), environments, out)
+            report = run.run_here(_load_plan(), ids or session.posargs, environments)
         except UsageError as error:
             session.error(for_log(str(error)).rstrip("?."))
         if report.exit_code():

@@ -191,6 +191,7 @@ class Result:
     site: Frame | None = None  # the line at fault
     context: Excerpt | None = None  # the source around it. A report that is shared has none.
     at: float | None = None  # when it failed, or when the wait began
+    run_by: str = ""  # the command under `test` that ran this test
 
     @property
     def name(self) -> str:
@@ -311,6 +312,22 @@ class Environment:
     variables: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Tested:
+    """What a cell's own tests were seen to do."""
+
+    torch: str = ""  # the version that they imported, if any
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+    xfailed: int = 0
+    crossed: int = 0  # the tests in which several ranks exchanged data
+    most_ranks: int = 0  # that did so anywhere, also outside a test
+    seconds: float = 0.0
+    ranks: dict[str, int] = field(default_factory=dict)  # of each test that formed a group
+    skips: dict[str, str] = field(default_factory=dict)  # each skipped test's reason
+
+
 @dataclass(frozen=True)
 class Cell:
     """A report's place in a matrix. `expected` lists failed checks, and `fixed` expectations that have gone."""
@@ -328,6 +345,8 @@ class Cell:
         default_factory=dict
     )  # under `env` and `packages`, such as {"numpy": "numpy 2"}
     may_fail: bool = False  # it is under `allow-failure`
+    tested: Tested | None = None
+    any_error: tuple[str, ...] = ()  # the tests that are expected by a rule which names no error
 
     def has_passed(self, result_id: str) -> bool:
         """Whether the test that has this id where it fails, passed here."""

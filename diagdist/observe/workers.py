@@ -4,7 +4,7 @@ import contextlib
 import re
 import signal
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 import psutil
@@ -130,8 +130,14 @@ class Worker:
 
 
 class Workers:
-    def __init__(self, records: Records, own: Collection[int]) -> None:
-        """`own` are the command's process id, and those of any descendants that are known already."""
+    def __init__(
+        self, records: Records, own: Collection[int], only: Callable[[Identity], bool] = bool
+    ) -> None:
+        """`own` are the command's process id, and those of any descendants that are known already.
+
+        Processes that `only` refuses when they are first seen are left out.
+        """
+        self._only, self._left_out = only, set[int]()
         self.records, self._roots = records, set(own)
         self._by_pid: dict[int, Worker] = {}  # in the order in which they were first seen
         self._command_exits: dict[int, Exit] = {}
@@ -212,7 +218,7 @@ class Workers:
 
     def refresh(self) -> None:
         now, exits = time.time(), self.records.list()
-        for pid in sorted(exits):
+        for pid in sorted(exits.keys() - self._left_out):
             self._identify(pid)
         for worker in self._by_pid.values():
             if worker.gone_at is None:
@@ -231,6 +237,9 @@ class Workers:
             return
         if known and known.identity.began == identity.began:
             known.identity = identity
+            return
+        if not self._only(identity):
+            self._left_out.add(pid)
             return
         process, is_own = None, True
         with contextlib.suppress(psutil.Error):

@@ -130,7 +130,10 @@ class Monitor:
     def _has_failed(self) -> bool:
         if self._plan.raises_on_purpose or self._plan.terminate_launcher:
             return False
-        return any(r.error for r in self._journal.records) or any(c.poll() for c in self._children.values())
+        dying = {f"rank {rank}" for rank in self._plan.dying}
+        if any(record.error for record in self._journal.records if record.name not in dying):
+            return True
+        return any(child.poll() for name, child in self._children.items() if name not in dying)
 
     def _recording(self) -> dict[int, psutil.Process]:
         return {process.pid: process for process in self._job.members() if process.pid in self._journal.pids}

@@ -48,6 +48,7 @@ class Plan:
     counts_calls: bool = False  # the agent's thread would disturb a check, so only a test has it
     raises_on_purpose: bool = False
     terminate_launcher: bool = False
+    dying: tuple[int, ...] = ()  # the ranks whose death is no failure
     is_queued: bool = True  # it waits its turn, so that few processes import torch at a time
     extra_seconds: float = 0
     # More seconds for a stage that the scenario announces, and that can be slow on a healthy machine.

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import re
 import shlex
 from collections.abc import Collection
 from pathlib import Path
@@ -48,11 +49,20 @@ def bisect_commands(group: Group, grid: Report) -> list[str]:
         if cell.axes:
             words += ["--cell", cell.id]
         if root.test:
-            words += ["--", "python", "-m", "pytest", root.test]
+            words += _to_run_test(root.test, root.run_by)
         else:
             words += ["--check", group.witness.id if root.id != PROJECT_TESTS else root.id]
         commands.append(shlex.join(words))
     return commands
+
+
+def _to_run_test(test: str, command: str) -> list[str]:
+    """As the cell ran it, with the command's variables and flags."""
+    if not command:  # an earlier release has not recorded it
+        return ["--", "python", "-m", "pytest", test]
+    if re.fullmatch(r"[\w@%+=:,./ -]+", command, re.ASCII):
+        return ["--test", test, "--", *command.split()]
+    return ["--test", test, "--", "sh", "-ec", command]
 
 
 def _boundary(group: Group, grid: Report) -> _Boundary:

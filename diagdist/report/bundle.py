@@ -59,6 +59,9 @@ def write(folder: Path, report: Report, fixes: Mapping[str, str]) -> None:
             )
         if result.reproducer:
             shared[f"repro/{name}.py"] = result.reproducer.source
+    if report.cell and report.environment.packages:
+        pins = [f"{name}=={version}\n" for name, version in report.environment.packages.items()]
+        shared["repro/requirements.txt"] = plain("".join(pins))
     contents = {name: text.encode() for name, text in shared.items()}
     contents["report.zip"] = _zipped(contents)
     contents |= {f"fixes/{name}": os.fsencode(text) for name, text in fixes.items()}

@@ -40,6 +40,8 @@ def of_group(group: grid.Group, report: Report) -> list[Field]:
     ]
     if root.family == "matrix":
         fields += [_calls(root), Field("Stacks", _stacks(root))]
+    if group.accepts_any_error:
+        fields.append(Field("Accepted", [prose("Its rule accepts any error. Name this one with `error:`.")]))
     if group.broken_tests:
         fields.append(Field("Also hit", [quote(abbreviate(group.broken_tests))]))
     if step := next((step for step in group.finding.steps if step.works), None):

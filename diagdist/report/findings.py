@@ -8,6 +8,15 @@ from diagdist.model import stacks
 from diagdist.model.report import PROJECT_TESTS, UNKNOWN, WORST_FIRST, Cause, Fix, RankState, Report, Result
 from diagdist.report.wording import counted, name_processes, name_ranges, name_ranks
 
+_OF_A_CELL = {
+    PROJECT_TESTS: "The project's tests failed",
+    "matrix.torch": "The tests did not run on this cell's torch and Python",
+    "matrix.skipped": "No test ran",
+    "matrix.groups": "Tests ran with one rank",
+    "matrix.ranks": "No test crossed ranks",
+    "matrix.rules": "A rule matches no test",
+}
+
 
 @dataclass(frozen=True)
 class Step:
@@ -40,7 +49,7 @@ class Finding:
         if self.cause:
             return self.cause.title
         if self.root.family == "matrix":
-            return "The project's tests failed" if self.root.id == PROJECT_TESTS else "Nothing was run"
+            return _OF_A_CELL.get(self.root.id, "Nothing was run")
         return (
             "A fault in diagdist" if self.root.status == "error" else f"{self.root.id}, with no known cause"
         )

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
@@ -18,6 +18,7 @@ from diagdist.model.report import (
     Report,
     Result,
     Status,
+    fingerprint,
 )
 from diagdist.report.findings import Finding, findings
 from diagdist.report.wording import abbreviate, counted
@@ -136,13 +137,18 @@ def _without_repeated_log(result: Result, tests_with_log: set[tuple[str, str]]) 
 
 def _without_excess_passes(cells: Sequence[Report]) -> tuple[Report, ...]:
     """If the passing tests would make the grid too large to open, keep those that failed in another cell."""
-    if sum(len(label(cell).passed_tests) for cell in cells) <= MAX_PASSED_BYTES:
+    if (
+        sum(len(label(cell).passed_tests) + len(repr(label(cell).tested)) for cell in cells)
+        <= MAX_PASSED_BYTES
+    ):
         return tuple(cells)
     failed = {r.id.rpartition(".")[2] for cell in cells for r in cell.results if r.test}
     lean = []
     for cell in cells:
         kept = sorted(failed.intersection(label(cell).passed_tests.split()))
-        lean.append(replace(cell, cell=replace(label(cell), passed_tests=" ".join(kept))))
+        tested = label(cell).tested
+        tested = tested and replace(tested, ranks={}, skips={})
+        lean.append(replace(cell, cell=replace(label(cell), passed_tests=" ".join(kept), tested=tested)))
     return tuple(lean)
 
 
@@ -186,6 +192,10 @@ class Group:
         if expected and others:
             return f"{abbreviate(others)}; expected in {abbreviate(expected)}"
         return abbreviate(self.cell_ids)
+
+    @property
+    def accepts_any_error(self) -> bool:
+        return any(found.root.id in label(report).any_error for report, found in self.members)
 
     @property
     def broken_tests(self) -> list[str]:
@@ -256,7 +266,7 @@ def tables(grid: Report) -> dict[str, tuple[list[str], dict[str, dict[str, list[
     for report in sorted(grid.cells, key=lambda report: version_order(torch_of(report))):
         cell, torch = label(report), torch_of(report)
         row = f"{torch} ({cell.torch})" if cell.torch.isalpha() and cell.torch != torch else torch
-        column = f"py{cell.python}{cell.id.partition('-torch')[2].partition(cell.torch)[2]}"
+        column = _place(report)[1]
         found.setdefault(cell.os, {}).setdefault(row, {}).setdefault(column, []).append(state(report))
     return {
         os: (
@@ -280,7 +290,85 @@ def notices(grid: Report) -> dict[tuple[Status, str], list[str]]:
             found.setdefault(("pass", f"Fixed: {cause} was expected, and has gone"), []).append(cell.id)
         if hidden := [result for result in report.results if result.id in cell.hidden]:
             found.setdefault(("warn", _describe_hidden(hidden)), []).append(cell.id)
+        for message in _newly_skipped(report, grid):
+            found.setdefault(("warn", message), []).append(cell.id)
     return found
+
+
+def _newly_skipped(report: Report, grid: Report) -> Iterator[str]:
+    """The tests that this cell skips, and that one which differs only in its torch runs."""
+    cell = label(report)
+    skips = cell.tested.skips if cell.tested else {}
+    if not skips:
+        return
+    alike = [
+        other
+        for other in grid.cells
+        if _place(other) == _place(report) and torch_of(other) != torch_of(report)
+    ]
+    ran = {
+        torch_of(other): _fingerprints_run(other)
+        for other in sorted(alike, key=lambda each: version_order(torch_of(each)))
+    }
+    by_reason: dict[tuple[str, str], list[str]] = {}
+    for name, reason in skips.items():
+        mark = fingerprint(name)
+        if releases := [torch for torch, marks in ran.items() if mark in marks]:
+            by_reason.setdefault((abbreviate(releases, 4), reason), []).append(name)
+    for (elsewhere, reason), names in list(by_reason.items())[:MAX_TESTS_IN_FULL]:
+        yield f"Skipped on torch {torch_of(report)}, and run on {elsewhere}: {abbreviate(names)} ({reason})"
+
+
+def _place(report: Report) -> tuple[str, str]:
+    """Its system, and its column in that system's table."""
+    cell = label(report)
+    return cell.os, f"py{cell.python}{cell.id.partition('-torch')[2].partition(cell.torch)[2]}"
+
+
+def _fingerprints_run(report: Report) -> set[str]:
+    failed = {result.id.rpartition(".")[2] for result in report.results if result.test}
+    return failed | set(label(report).passed_tests.split())
+
+
+def what_was_tested(grid: Report) -> list[tuple[str, str]]:
+    """For each cell that has tests: its id, and the torch, the counts and the time in words."""
+    rows = []
+    for report in grid.cells:
+        tested = label(report).tested
+        if tested is None:
+            continue
+        counts = {
+            "passed": tested.passed,
+            "failed": tested.failed,
+            "skipped": tested.skipped,
+            "xfailed": tested.xfailed,
+        }
+        parts = [f"{count} {word}" for word, count in counts.items() if count]
+        if parts:
+            crossing = f"{counted(tested.crossed, 'test')} crossed ranks"
+        else:
+            crossing = (
+                f"{tested.most_ranks} ranks exchanged data"
+                if tested.most_ranks > 1
+                else "no ranks exchanged data"
+            )
+        torch = f"imported torch {tested.torch}" if tested.torch else "imported no torch"
+        ran = f"{', '.join(parts) or 'ran'} in {tested.seconds:.0f} s"
+        rows.append((label(report).id, f"{torch}; {ran}; {crossing}"))
+    return rows
+
+
+def ranks_by_test(grid: Report) -> dict[str, str]:
+    """The most ranks that exchanged data in each test that formed a group: one number, or the cells' range."""
+    seen: dict[str, set[int]] = {}
+    for report in grid.cells:
+        tested = label(report).tested
+        for name, count in tested.ranks.items() if tested else ():
+            seen.setdefault(name, set()).add(count)
+    return {
+        name: " to ".join(map(str, sorted({min(counts), max(counts)})))
+        for name, counts in sorted(seen.items())
+    }
 
 
 def _describe_hidden(hidden: Sequence[Result]) -> str:

@@ -19,6 +19,7 @@ from diagdist.report.sanitize import one_line
 from diagdist.report.wording import abbreviate, counted, redaction_notice
 
 _ROWS_IN_A_TABLE = 50
+_RANKS_LISTED = 200
 
 
 def document(report: Report, log_limit: int | None = None) -> list[Block]:
@@ -49,6 +50,8 @@ def _grid(report: Report, log_limit: int | None) -> Iterator[Block]:
             ((f"torch {torch}",), *(_states(row.get(c, [])) for c in columns)) for torch, row in rows.items()
         )
         yield Table((os, *columns), tuple(cells))
+    if tested := grid.what_was_tested(report):
+        yield Table(("Cell", "Its tests"), tuple(((Code(name),), (words,)) for name, words in tested))
     for (status, message), ids in grid.notices(report).items():
         word, _, reason = message.partition(": ")
         yield paragraph(
@@ -59,6 +62,10 @@ def _grid(report: Report, log_limit: int | None) -> Iterator[Block]:
         yield from _group(group, report, log_limit)
     if in_brief:
         yield from _more_tests(in_brief, report)
+    ranks = [((Code(name),), (count,)) for name, count in grid.ranks_by_test(report).items()]
+    if ranks and log_limit != 0:
+        table = Table(("Test", "Ranks that exchanged data"), tuple(ranks[:_RANKS_LISTED]))
+        yield Folded(f"{counted(len(ranks), 'test')} formed a process group", (table,))
 
 
 def _group(group: grid.Group, report: Report, log_limit: int | None) -> Iterator[Block]:

@@ -22,6 +22,7 @@ from diagdist.report import secrets
 from diagdist.report.sanitize import plain
 
 HIDDEN = "REDACTED"
+SECRET_PREFIX = "DIAGDIST_SECRET_"  # the value of such a variable is hidden, whatever it looks like
 _COMMENT_OR_STRING = re.compile(r'#.*|"[^"\n]*"')
 # Fields that hold ids and catalogue text, never anything from the machine.
 _KEPT = (
@@ -38,6 +39,7 @@ _KEPT = (
     "kind",
     "action",
     "hidden",
+    "any_error",
     "passed_tests",
     "conditions",
     "condition",
@@ -74,6 +76,9 @@ def this_machine() -> Identity:
         and len(value) >= 8
         and not os.path.isabs(value)
         and not value.isdecimal()
+    ]
+    known += [
+        value for name, value in os.environ.items() if name.startswith(SECRET_PREFIX) and len(value) > 3
     ]
     homes = [os.path.expanduser("~"), *values("HOME USERPROFILE")]
     return Identity(tuple(users), (socket.gethostname(), *hosts), tuple(homes), tuple(known))

@@ -277,6 +277,12 @@ def _write_grid(page: Page, report: Report) -> None:
             line.rstrip()
             page.lines.append(line)
         page.blank()
+    tested = grid.what_was_tested(report)
+    for name, counts in tested:
+        page.prose(counts, Text(f"{one_line(name)}: ", "bold"))
+    _crossing_tests(page, report)
+    if tested:
+        page.blank()
     for (status, message), cells in grid.notices(report).items():
         page.prose(message, label(status), "bold")
         page.fields([Field("Cells", [quote(abbreviate(cells))])])
@@ -292,6 +298,12 @@ def _write_grid(page: Page, report: Report) -> None:
     if in_brief:
         page.blank()
     page.prose(f"{grid.headline(report)}.", style="bold")
+
+
+def _crossing_tests(page: Page, report: Report) -> None:
+    crossing = [f"{name} ({ranks})" for name, ranks in grid.ranks_by_test(report).items() if ranks != "1"]
+    if crossing:
+        page.prose(abbreviate(crossing, 8), Text("Crossed ranks: ", "bold"), "dim")
 
 
 def _heading(group: grid.Group) -> str:

@@ -43,7 +43,6 @@ def pytest_collection_modifyitems(
     config: pytest.Config, items: list[pytest.Item]
 ) -> Generator[None, None, None]:
     """A stand-in takes the test's place, so that this process sets up none of its fixtures."""
-    markers.look_at_project(config, items)
     yield
     for place, item in enumerate(() if _in_a_rank(config) else items):
         is_strict = config.getoption("diagdist_no_skips") and markers.has_any(item)

@@ -54,7 +54,7 @@ class StandIn(pytest.Item):
         if run.output:
             print(plain(stacks.text_without_harness(run.output)))
         self._take_notes(run)
-        conclude(run, timeout)
+        conclude(run, timeout, group.dies)
 
     def _take_notes(self, run: Run) -> None:
         """What several ranks have recorded alike counts once."""

@@ -18,6 +18,7 @@ from typing import Any
 
 import pytest
 
+from diagdist.agent.startup import TEST_VARIABLE
 from diagdist.processes.monitor import Deadlines
 from diagdist.processes.outcome import Outcome, read_log
 from diagdist.processes.plan import Plan
@@ -33,7 +34,7 @@ STARTUP_SECONDS = 60
 _RUNNER = pytest.StashKey[Runner]()
 NAME = "diagdist-pools"
 MAX_POOLS = 4  # at a time, since idle ranks hold memory
-_Key = tuple[int, str]
+_Key = tuple[int, str, int | None]
 
 
 def runner_of(config: pytest.Config) -> Runner:
@@ -63,8 +64,9 @@ def request(folder: Path, number: int, item: pytest.Item, then: object) -> Path:
     """Ask the ranks for a test, and return its folder. `then` is the test after it, "unknown", or None."""
     test = folder / str(number)
     (test / "shared").mkdir(parents=True)
+    seed, name = random.SystemRandom().getrandbits(64), os.environ.get(TEST_VARIABLE, "")
     (test / "partial").write_text(
-        json.dumps({"test": address(item), "then": then, "seed": random.SystemRandom().getrandbits(64)})
+        json.dumps({"test": address(item), "then": then, "seed": seed, "name": name})
     )
     (test / "partial").replace(test / "request.json")
     return test
@@ -88,6 +90,8 @@ def plan_for(config: pytest.Config, group: Group, folder: Path, files: Sequence[
         "modules": str(Path(__file__).with_name("ranks")),
         "bytecode": str(folder.with_name("bytecode")),
         "coverage": measured,
+        "nodes": group.nodes,
+        "dies": group.dies,
     }
     (folder / "instructions.json").write_text(json.dumps(instructions))
     variables = {
@@ -95,7 +99,14 @@ def plan_for(config: pytest.Config, group: Group, folder: Path, files: Sequence[
         "DIAGDIST_BACKEND": group.backend,
         "DIAGDIST_REUSE": "1" if group.reuse else "",
     }
-    return Plan(run_tests, checks_exit=True, counts_calls=True, variables=variables, is_queued=False)
+    return Plan(
+        run_tests,
+        checks_exit=True,
+        counts_calls=True,
+        variables=variables,
+        is_queued=False,
+        dying=tuple(group.dies),
+    )
 
 
 def gather(test: Path, outcome: Outcome | None) -> Run:
@@ -203,7 +214,7 @@ class Pools:
 
     def run(self, item: pytest.Item, next_item: pytest.Item | None, group: Group, timeout: float) -> Run:
         self._look_ahead(item.session)
-        key = group.world_size, group.backend
+        key = group.world_size, group.backend, group.nodes
         while True:
             pool = self._pools.pop(key, None)
             if pool is None:
@@ -262,7 +273,7 @@ class Pools:
 def _key_of(item: pytest.Item) -> _Key | None:
     with contextlib.suppress(pytest.fail.Exception):  # it says so when its turn comes
         if hasattr(item, "stands_in_for") and (group := needs.group_of(item)).reuse:
-            return group.world_size, group.backend
+            return group.world_size, group.backend, group.nodes
     return None
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import pytest
 
-PARAMETERS = ("world_size", "backend", "timeout", "reuse")
+PARAMETERS = ("world_size", "backend", "timeout", "reuse", "nodes", "dies")
 DESCRIPTIONS = {
-    "distributed": 'distributed(world_size=2, backend="gloo", timeout=60, reuse=False): run the test on every rank',
+    "distributed": 'distributed(world_size=2, backend="gloo", timeout=60, reuse=False, nodes=1, dies=()): '
+    "run the test on every rank",
     "requires_gpus": "requires_gpus(n): skip unless there are n GPUs; by default, one for each rank",
     "requires_check": "requires_check(id): skip unless this check of `diagdist doctor` passes here",
 }
@@ -30,35 +31,16 @@ def of(item: pytest.Item, name: str) -> list[pytest.Mark]:
     registered = (line for line in config.getini("markers") if line != DESCRIPTIONS[name])
     if any(line.partition(":")[0].partition("(")[0].strip() == name for line in registered):
         return []
-    if name != "distributed":
-        return marks
-    is_bare = not any(mark.args or mark.kwargs for mark in marks)
-    is_taken = any(map(_has_other_arguments, marks)) or (
-        is_bare and getattr(config, "diagdist_saw_others", False)
-    )
-    return [] if is_taken else marks
+    return marks
 
 
 def has_any(item: pytest.Item) -> bool:
     return any(of(item, name) for name in DESCRIPTIONS)
 
 
-def look_at_project(config: pytest.Config, items: Iterable[pytest.Item]) -> None:
-    """A project that gives the marker arguments of its own means its own marker by a bare one too."""
-    marks = (mark for item in items for mark in item.iter_markers("distributed"))
-    vars(config)["diagdist_saw_others"] = any(map(_has_other_arguments, marks))
-
-
 def arguments(marks: Iterable[pytest.Mark]) -> dict[str, Any]:
     """Of `distributed`. A later mark overrides an earlier one."""
     found: dict[str, Any] = {}
     for mark in marks:
-        found |= dict(zip((*PARAMETERS, "a fifth argument"), mark.args, strict=False)) | dict(mark.kwargs)
+        found |= dict(zip((*PARAMETERS, "a further argument"), mark.args, strict=False)) | dict(mark.kwargs)
     return found
-
-
-def _has_other_arguments(mark: pytest.Mark) -> bool:
-    is_size = not mark.args or (
-        isinstance(mark.args[0], int | list | tuple | range) and mark.args[0] is not True
-    )
-    return not is_size or bool(arguments([mark]).keys() - set(PARAMETERS))

@@ -2,9 +2,9 @@
 
 import importlib
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 import pytest
 
@@ -12,7 +12,10 @@ from diagdist.report.wording import counted
 from diagdist.testing import markers
 
 MAX_RANKS = 128
+_IF_YOURS = ". If the marker is your project's own, register it under `markers` in pytest's settings"
 _BACKENDS = ("gloo", "nccl", "ucc", "xccl")
+# These start ranks of their own, and in one of ours would run nothing.
+_TORCHS_HARNESSES = ("MultiProcessTestCase", "MultiThreadedTestCase", "MultiProcContin")
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Group:
     backend: str = "gloo"
     timeout: float = 60
     reuse: bool = False
+    nodes: int | None = None
+    dies: Sequence[int] = ()
 
 
 def _original(item: pytest.Item) -> pytest.Item:
@@ -60,22 +65,42 @@ def group_of(item: pytest.Item) -> Group:
             chosen[name] = parameters.get(name)
     chosen |= _meant_for_us(parameters)
     if unknown := chosen.keys() - set(markers.PARAMETERS):
-        pytest.fail(
-            f"@pytest.mark.distributed takes {', '.join(markers.PARAMETERS)}, not {min(unknown)}",
-            pytrace=False,
+        _refuse(
+            f"@pytest.mark.distributed takes {', '.join(markers.PARAMETERS)}, not {min(unknown)}{_IF_YOURS}"
         )
-    group = Group(**chosen)
+    for base in type(owner).__mro__:
+        if base.__name__.startswith(_TORCHS_HARNESSES) and base.__module__.startswith("torch."):
+            _refuse(
+                f"torch's {base.__name__} starts its own ranks. Take away either it, or @pytest.mark.distributed"
+            )
+    return _checked(Group(**chosen))
+
+
+def _checked(group: Group) -> Group:
+    size, nodes, dies = group.world_size, group.nodes, group.dies
     if not isinstance(group.reuse, bool):
-        pytest.fail(f"reuse is {group.reuse!r}, not True or False", pytrace=False)
-    if type(group.world_size) is not int or not 1 <= group.world_size <= MAX_RANKS:
-        pytest.fail(
-            f"world_size is {group.world_size!r}, not a whole number from 1 to {MAX_RANKS}", pytrace=False
-        )
+        _refuse(f"reuse is {group.reuse!r}, not True or False")
+    if type(size) is not int or not 1 <= size <= MAX_RANKS:
+        _refuse(f"world_size is {size!r}, not a whole number from 1 to {MAX_RANKS}{_IF_YOURS}")
     if not isinstance(group.timeout, int | float) or not group.timeout > 0:
-        pytest.fail(f"timeout is {group.timeout!r}, not a number of seconds", pytrace=False)
+        _refuse(f"timeout is {group.timeout!r}, not a number of seconds")
     if str(group.backend).lower() not in _BACKENDS:
-        pytest.fail(f"backend is {group.backend!r}, not gloo, nccl, ucc or xccl", pytrace=False)
-    return Group(group.world_size, str(group.backend).lower(), group.timeout, group.reuse)
+        _refuse(f"backend is {group.backend!r}, not gloo, nccl, ucc or xccl")
+    if nodes is not None and (type(nodes) is not int or nodes < 1 or size % nodes):
+        _refuse(f"nodes is {nodes!r}, not a whole number that divides the world_size of {size}")
+    if not isinstance(dies, list | tuple | range) or any(
+        type(rank) is not int or rank not in range(size) for rank in dies
+    ):
+        _refuse(f"dies is {dies!r}, not a list of ranks from 0 to {size - 1}")
+    if len(set(dies)) == size:
+        _refuse("dies has every rank, which leaves none to pass the test")
+    return replace(
+        group, backend=str(group.backend).lower(), reuse=group.reuse and not dies, dies=tuple(dies)
+    )
+
+
+def _refuse(problem: str) -> NoReturn:
+    pytest.fail(problem, pytrace=False)
 
 
 def unmet(item: pytest.Item) -> str | None:

@@ -12,11 +12,6 @@ def pytest_configure(config: pytest.Config) -> None:
     markers.register(config)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    markers.look_at_project(config, items)
-
-
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if markers.has_any(item):
         message = f"diagdist's markers need pytest {MIN_PYTEST} or later, and this is {pytest.__version__}"

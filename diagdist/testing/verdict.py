@@ -1,6 +1,6 @@
 """Decide a distributed test's outcome from how each of its ranks ended."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn
 
@@ -17,6 +17,7 @@ from diagdist.model.history import Histories
 from diagdist.model.report import UNKNOWN, Environment, RankState
 from diagdist.processes.outcome import Outcome
 from diagdist.report import terminal
+from diagdist.report.wording import name_ranks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,10 +47,13 @@ class RankFailed(pytest.fail.Exception):  # type: ignore[misc, name-defined]
     place: tuple[str, int] | None = None
 
 
-def conclude(run: Run, timeout: float) -> None:
-    """Raise pytest's outcome for the test, unless it has passed."""
+def conclude(run: Run, timeout: float, dies: Collection[int] = ()) -> None:
+    """Raise pytest's outcome for the test, unless it has passed. The ranks in `dies` must have died in it."""
     endings, outcome = sorted(run.endings, key=lambda ending: ending.time), run.outcome
     deaths = _deaths(outcome, endings) if outcome else []
+    has_finished = {notes.get("rank") for notes in run.notes}
+    dead = {state.rank for state in deaths if state.rank in dies and state.rank not in has_finished}
+    deaths = [state for state in deaths if state.rank not in dead]
     states = [*deaths, *(_failure(ending) for ending in endings if ending.kind == "fail")]
     places = {ending.rank: ending.place for ending in endings}
     failure = decide(Evidence.of_states(states)).failure
@@ -63,8 +67,10 @@ def conclude(run: Run, timeout: float) -> None:
             pytest.xfail(ending.text)
     if states:
         _fail(failure or states[0], places)
-    if outcome and not outcome.ok:
+    if outcome and (outcome.hung_after is not None if dies else not outcome.ok):
         _time_out(outcome, outcome.hung_after or timeout, run.histories)
+    if alive := sorted(set(dies) - dead):
+        pytest.fail(f"{name_ranks(alive)} had to die, and came to the end of the test", pytrace=False)
     if any(ending.kind == "unexpected success" for ending in endings):
         pytest.fail("Unexpected success on every rank", pytrace=False)
 
@@ -123,7 +129,7 @@ def _time_out(outcome: Outcome, seconds: float, histories: Histories | None) -> 
     states = []
     for record in outcome.ranks:
         process, stack = RankState(process=record.name, rank=record.rank), stacks.parse(record.stack)
-        if record.exit_code == 0:
+        if record.exit_code is not None:
             states.append(replace(process, kind="finished"))
         else:
             states.append(live_state(process, stack, waiting_in(stack), record.is_computing))

@@ -11,7 +11,7 @@ import pytest
 from harness import DIAGDIST, PATIENCE, QUICK_VENV, Tracked, diagdist, posix_only, wait_until
 from servers import add_wheel, only_from, serving_folder, write_pages
 
-from diagdist.bisection import search
+from diagdist.bisection import search, trials
 
 pytestmark = posix_only
 VERSIONS = ["3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.4.0.dev20260101", "3.4.0.dev20260102", "3.4.0", "3.5.0"]
@@ -98,6 +98,44 @@ def test_a_hang_is_bad_and_what_cannot_be_installed_is_skipped_and_discarded(pro
     assert "was stopped after 8 s" in run.results["matrix.test"]["summary"]
     assert "<module>" in run.results["matrix.test"]["summary"]
     assert list((tmp_path / ".nox/.cache/diagdist").iterdir()) == []
+
+
+@pytest.mark.torch
+def test_a_release_that_fails_otherwise_or_skips_the_test_is_untested(project):
+    (project[0] / "test_it.py").write_text(
+        "import unittest\nfrom torch import number\nclass Tests(unittest.TestCase):\n"
+        "    def test_other(self): pass\n    def test_load(self):\n"
+        "        if number == 2: self.skipTest('no loader')\n"
+        "        if number == 3: import absent\n"
+        "        assert number < 6, f'version {number} is too new'\n"
+    )
+    flags = ("bisect", "--bad=3.4.0", "--format=json")
+    command = ("--", "python", "-m", "unittest", "test_it")
+    run = diagdist(*flags, "--good=3.0.0", *command, cwd=project[0], variables=project[1])
+    assert first(run)["summary"].startswith(
+        "torch 3.0.0 is the last good release, and 3.4.0 is the first bad"
+    )
+    skipped = first(run)["details"]["skipped"]
+    assert "test_load was skipped: no loader" in skipped and "3.3.0 (it fails for another reason" in skipped
+    run = diagdist(*flags, "--good=3.2.0", *command, cwd=project[0], variables=project[1])
+    assert "--good 3.2.0 cannot be tested" in run.err
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "is_same"),
+    [
+        ("RuntimeError: size 3 of /a/b is wrong", "RuntimeError: the size 4 of /c/d is wrong here", True),
+        ("assert 1 == 2", "assert [3] == [4, 5]", True),
+        ("RuntimeError: size 3 is wrong", "RuntimeError: Connection closed by peer", False),
+        ("ValueError: bad", "ImportError: bad", False),
+        ("exited with code 1", "exited with code 2", False),
+        ("was killed by SIGSEGV", "was killed by SIGKILL", False),
+        ("hung", "exited with code 1", False),
+    ],
+)
+def test_two_releases_fail_for_the_same_reason(one, other, is_same):
+    trial = trials.Trial("bad", errors=(("", one),))
+    assert trials.against(trial, [("", other)]).verdict == ("bad" if is_same else "skip")
 
 
 @pytest.mark.torch

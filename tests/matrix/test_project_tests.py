@@ -1,28 +1,19 @@
 """A cell's `test` commands, run by the real pytest in this environment."""
 
-import asyncio
 import os
 import shutil
 import sys
-import textwrap
 import time
 from dataclasses import replace
 
 import pytest
-from harness import CHECKOUT, Tracked, posix_only
+from cells import HEALTHY, PYTEST, failures, shown
+from harness import CHECKOUT, posix_only
 
-from diagdist.matrix import commands, plan, recording, suite
-from diagdist.matrix.expectations import Expectations
-from diagdist.matrix.log import Log
-from diagdist.model.report import Cause, Environment, Report, Result
-from diagdist.report import compare, grid, markdown, terminal
+from diagdist.matrix import commands, recording
+from diagdist.model.report import Cause, Result
+from diagdist.report import compare, grid, markdown
 
-PYTEST = "python -m pytest -p no:cacheprovider"
-HEALTHY = Report(
-    schema=1,
-    environment=Environment("Linux", "3.12.0", None),
-    results=(Result(id="store.tcp", status="pass", summary=""),),
-)
 TESTS = """
     import os, pytest
     def test_passes(): pass
@@ -32,27 +23,6 @@ TESTS = """
     def test_last():
         assert not os.path.exists("regression"), "a new regression"
 """
-
-
-@pytest.fixture
-def cell(tmp_path, monkeypatch):
-    """Run a cell's tests, given the text of test_it.py and some lines of its matrix."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("GITHUB_WORKSPACE", raising=False)
-
-    def cell(tests, matrix="", command=PYTEST, torch="2.9.0", doctor=HEALTHY):
-        (tmp_path / "test_it.py").write_text(textwrap.dedent(tests).lstrip())
-        (tmp_path / "matrix.yaml").write_text(f"os: ubuntu-24.04\npython: 3.12\ntorch: {torch}\n{matrix}")
-        planned = plan.load(tmp_path / "matrix.yaml")
-        planned.test = planned.test or [command]
-        expectations, tracked = Expectations(planned, planned.cells[0], torch), Tracked()
-        outcome = asyncio.run(suite.run(planned, doctor, tracked.variables, expectations, Log()))
-        tracked.assert_clean(files=False)
-        return expectations.judge(
-            replace(doctor, results=(*doctor.results, *outcome.results)), outcome.passed
-        )
-
-    return cell
 
 
 @pytest.fixture
@@ -83,14 +53,6 @@ def seen_for_a_while(*paths):
     return condition
 
 
-def failures(report):
-    return {result.test: result for result in report.results if result.test}
-
-
-def shown(*reports):
-    return " ".join(" ".join(line.plain for line in terminal.render(grid.merge(reports))).split())
-
-
 @pytest.mark.parametrize("flags", ["", "-n 2", "-x --tb=no -q"])
 def test_a_failing_test_is_named_with_its_line(cell, flags):
     report = cell(TESTS, command=f"{PYTEST} {flags}")
@@ -115,7 +77,9 @@ def test_an_expected_test_hides_no_other_and_stops_nothing(cell, pattern, tmp_pa
 def test_an_expected_test_that_passes_is_fixed_and_one_that_is_skipped_is_not(cell):
     matrix = "expect: {test: test_it.py::test_a}"
     assert grid.state(cell("def test_a(): pass", matrix)) == "fixed"
-    assert grid.state(cell("import pytest\ndef test_a(): pytest.skip()", matrix)) == "ok"
+    assert (
+        grid.state(cell("import pytest\ndef test_a(): pytest.skip()\ndef test_b(): pass", matrix)) == "warn"
+    )
 
 
 def test_a_broad_rule_stays_green_and_says_what_it_hides(cell, tmp_path):
@@ -201,7 +165,7 @@ def test_a_pytest_inside_a_test_is_not_taken_for_the_projects(cell, tmp_path):
             assert subprocess.run([sys.executable, "-m", "pytest", "inner.py"]).returncode == 1
     """
     report = cell(tests, "env: {}", f"{PYTEST} test_it.py")
-    assert (grid.state(report), failures(report)) == ("ok", {})
+    assert (grid.state(report), failures(report)) == ("warn", {})
 
 
 def test_an_expected_test_does_not_excuse_what_else_fails_the_command(cell):
@@ -215,10 +179,6 @@ def test_pytest_may_be_started_below_its_root_folder(cell, tmp_path):
     (tmp_path / "inner/test_inner.py").write_text("def test_a(): assert False")
     found = failures(cell("", command=f"cd inner && {PYTEST} test_inner.py"))
     assert found["test_inner.py::test_a"].file == "inner/test_inner.py"
-
-
-def test_a_failure_that_the_command_forgives_is_a_warning(cell):
-    assert grid.state(cell(TESTS, command=f"{PYTEST} || python -c pass")) == "warn"
 
 
 @pytest.mark.parametrize("command", [PYTEST, 'python -c "import test_it; test_it.test_a()"'])

@@ -8,10 +8,9 @@ pytest_plugins = ["pytester"]
 THEIRS = "import os, pytest\n@pytest.mark.distributed{}\ndef test_{}(): assert 'RANK' not in os.environ\n"
 
 
-@pytest.mark.parametrize("how", ["ini", "conftest", "keyword", "position"])
+@pytest.mark.parametrize("how", ["ini", "conftest"])
 def test_a_projects_own_marker_is_left_alone(pytester, how):
-    arguments = {"keyword": "(nproc=2)", "position": "('ddp')"}.get(how, "(world_size=2)")
-    pytester.makepyfile(THEIRS.format("", "bare") + THEIRS.format(arguments, "other"))
+    pytester.makepyfile(THEIRS.format("", "bare") + THEIRS.format("(nproc=2)", "other"))
     if how == "ini":
         pytester.makeini("[pytest]\nmarkers =\n    distributed: run on several processes")
     if how == "conftest":
@@ -19,6 +18,60 @@ def test_a_projects_own_marker_is_left_alone(pytester, how):
             "def pytest_configure(config): config.addinivalue_line('markers', 'distributed')"
         )
     pytester.runpytest_subprocess("--strict-markers").assert_outcomes(passed=2)
+
+
+@pytest.mark.torch
+def test_what_would_pass_without_running_on_ranks_is_an_error(pytester):
+    source = """
+        # torch's own module needs expecttest, which it does not install.
+        MultiProcessTestCase = type("MultiProcessTestCase", (unittest.TestCase,), {"__module__": "torch.testing"})
+        @pytest.mark.distributed(worldsize=2)
+        def test_misspelt(): pass
+        @pytest.mark.distributed("ddp")
+        def test_positional(): pass
+        @pytest.mark.distributed
+        def test_bare(): assert dist.get_world_size() == 2
+        @pytest.mark.distributed
+        class Torchs(MultiProcessTestCase):
+            def test_harness(self): assert False
+    """
+    text, found = outcomes(pytester, source)
+    assert found == {"misspelt": "ERROR", "positional": "ERROR", "bare": "PASSED", "harness": "ERROR"}
+    assert "not worldsize. If the marker is your project's own" in text and "starts its own ranks" in text
+
+
+@pytest.mark.torch
+def test_nodes_and_dies(pytester):
+    source = """
+        @pytest.mark.distributed(world_size=4, nodes=2)
+        def test_nodes(rank):
+            names = "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "GROUP_WORLD_SIZE", "RANK", "WORLD_SIZE"
+            assert [int(os.environ[name]) for name in names] == [rank % 2, 2, rank // 2, 2, rank, 4]
+        @pytest.mark.distributed(world_size=3, nodes=2)
+        def test_uneven_nodes(): pass
+        @pytest.mark.distributed(dies=[1], reuse=True)
+        @pytest.mark.parametrize("die", [lambda: os.kill(os.getpid(), 9), sys.exit], ids=["killed", "exits"])
+        def test_survives(rank, die):
+            if rank == 1:
+                die()
+            time.sleep(1.5)
+            with pytest.raises(RuntimeError):
+                dist.barrier()
+        @pytest.mark.distributed(dies=[1])
+        def test_survivor_fails(rank):
+            os._exit(3) if rank else dist.barrier()
+        @pytest.mark.distributed(dies=[1])
+        def test_nobody_dies(): pass
+        @pytest.mark.distributed(dies=[1])
+        def test_fails_instead(rank): assert rank == 0
+    """
+    text, found = outcomes(pytester, source)
+    assert [name for name in found if found[name] == "PASSED"] == [
+        "nodes",
+        "survives[killed]",
+        "survives[exits]",
+    ]
+    assert len(found) == 7 and "rank 1 had to die" in text and "divides the world_size of 3" in text
 
 
 def test_on_an_old_pytest_only_a_test_that_uses_it_hears_of_it(pytester):

@@ -23,6 +23,7 @@ _OFF = """
     lf failedfirst stepwise stepwise_skip cacheclear keyword markexpr splits
 """
 _MAX_WARNINGS = 200
+_NO_TEST = "-"
 
 agent: Any = None  # the process that runs this scenario puts its own here
 
@@ -37,6 +38,9 @@ def run_tests(rank: int, world_size: int) -> None:
     own = folder / f"rank{rank}"
     own.mkdir()
     os.environ.update(LOCAL_RANK=str(rank), DIAGDIST_RANK=str(rank), DIAGDIST_WORLD_SIZE=str(world_size))
+    if orders["nodes"]:
+        _place_on_node(rank, world_size, orders["nodes"])
+    _enter_test(_NO_TEST)
     os.chdir(orders["invoked_in"])
     sys.path[:] = orders["path"]
     session = _Session(orders, folder, rank, world_size)
@@ -49,6 +53,35 @@ def run_tests(rank: int, world_size: int) -> None:
     if session.ending:
         sys.stdout.flush()
         os._exit(1)  # leaving a broken group can hang
+
+
+def _place_on_node(rank: int, world_size: int, nodes: int) -> None:
+    """Set what torchrun's agents would, with as many ranks on each node."""
+    size = world_size // nodes
+    node, local_rank = divmod(rank, size)
+    numbers = {
+        "LOCAL_RANK": local_rank,
+        "LOCAL_WORLD_SIZE": size,
+        "GROUP_RANK": node,
+        "GROUP_WORLD_SIZE": nodes,
+    }
+    numbers |= {
+        "ROLE_RANK": rank,
+        "ROLE_WORLD_SIZE": world_size,
+        "TORCHELASTIC_RESTART_COUNT": 0,
+        "TORCHELASTIC_MAX_RESTARTS": 0,
+    }
+    os.environ.update({name: str(number) for name, number in numbers.items()})
+    os.environ.update(ROLE_NAME="default", TORCHELASTIC_RUN_ID="none", TORCHELASTIC_USE_AGENT_STORE="False")
+    if os.environ["DIAGDIST_BACKEND"] == "nccl":  # so that cuda:LOCAL_RANK is this rank's own
+        gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(world_size)))).split(",")
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[node * size : (node + 1) * size])
+
+
+def _enter_test(name: str) -> None:
+    """Tell a cell's recorder, if there is one, so that it does not take our own calls for a test's."""
+    if recorder := sys.modules.get("diagdist_agent.suite"):
+        recorder.enter(name)
 
 
 def _load(path: str) -> Any:
@@ -177,8 +210,12 @@ class _Session:
             self._begin(request)
             # Its parent as the next item keeps all fixtures but the test's own.
             then = request["then"] and items.get(tuple(request["then"]), item.parent)
+            _enter_test(request["name"])
             item.ihook.pytest_runtest_protocol(item=item, nextitem=then)
-            self._write("notes", {"properties": item.user_properties, "warnings": self._warnings})
+            _enter_test(_NO_TEST)
+            self._write(
+                "notes", {"rank": self._rank, "properties": item.user_properties, "warnings": self._warnings}
+            )
             if os.environ["DIAGDIST_REUSE"]:
                 self._check_group()
             if request["then"] is None or self.ending:
@@ -195,7 +232,7 @@ class _Session:
         import torch.distributed as dist
 
         if (backend := os.environ["DIAGDIST_BACKEND"]) == "nccl":
-            torch.cuda.set_device(self._rank)
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         # A file needs no port and no libuv.
         store = dist.FileStore(os.environ["STORE_FILE"], self._world_size)
         dist.init_process_group(backend, store=store, rank=self._rank, world_size=self._world_size)
@@ -258,6 +295,8 @@ class _Session:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        if call.excinfo and call.excinfo.errisinstance(SystemExit) and self._rank in self._orders["dies"]:
+            os._exit(1)  # pytest has caught it, and the rank would have died
         error = call.excinfo.exconly() if call.excinfo else ""
         if report.skipped and hasattr(report, "wasxfail"):
             self.tell("xfail", report.wasxfail)
