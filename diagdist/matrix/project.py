@@ -88,6 +88,9 @@ def first_matrix(template: str) -> tuple[str, list[str]]:
         )
     else:
         paths, why = [], f"none of {len(all_tests)} test files seems to use"
+    names = [Path(path).name for path in distributed or all_tests]
+    if len(set(names)) < len(names):  # pytest would refuse the second of two files with one name
+        paths.insert(0, "--import-mode=importlib")
     command = " ".join(["python -m pytest", *paths])
     test = "test: >-\n" + "\n".join(f"  {word}" for word in ["python -m pytest", *paths])
     if not all_tests:

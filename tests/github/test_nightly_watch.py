@@ -78,3 +78,14 @@ def test_nothing_is_opened_if_the_list_cannot_be_read_or_the_run_is_not_schedule
     monkeypatch.setenv("GITHUB_EVENT_NAME", "pull_request")
     night("test_a")
     assert github.issues == []
+
+
+def test_a_github_apps_token_keeps_one_issue_and_one_comment(github, monkeypatch):
+    github.bot = "our-ci[bot]"
+    night("test_a"), night("test_a"), night()
+    assert states(github) == ["closed"]
+    github.comments.clear()
+    monkeypatch.setenv("DIAGDIST_INPUT_COMMENT_ON", "7")
+    for _ in range(3):
+        publishing.comment(grid.merge([]), "key")
+    assert len(github.comments) == 1

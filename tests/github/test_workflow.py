@@ -14,6 +14,7 @@ from servers import TOKEN, GitHub
 from diagdist.github import inputs, runner
 from diagdist.model.report import Cell, Environment, Report, Result
 from diagdist.report import bundle, loading
+from diagdist.report.redaction import redact
 
 WORKFLOW = yaml.safe_load((CHECKOUT / ".github/workflows/distributed.yml").read_text())
 JOBS = WORKFLOW["jobs"]
@@ -30,11 +31,30 @@ def test_the_token_and_the_callers_code_never_meet():
     for name, job in JOBS.items():
         checkouts = [step["with"] for step in job["steps"] if "actions/checkout" in step.get("uses", "")]
         assert all(checkout["persist-credentials"] is False for checkout in checkouts)
-        has_token = bool(re.search(r"github\.token|secrets\.GITHUB", json.dumps([job, WORKFLOW["env"]])))
+        # A checkout has that token by default, and keeps it to itself.
+        steps = [step for step in job["steps"] if "actions/checkout" not in step.get("uses", "")]
+        text = json.dumps([{**job, "steps": steps}, WORKFLOW["env"]])
+        has_token = bool(re.search(r"github\.token|secrets\.(GITHUB|diagdist)", text))
         assert (has_token, any("repository" not in checkout for checkout in checkouts)) == (
             name == "gather",
             name != "gather",
         )
+
+
+def test_every_checkout_of_diagdist_can_take_a_token_for_a_private_copy():
+    own = [
+        step["with"] for job in JOBS.values() for step in job["steps"] if "repository" in step.get("with", ())
+    ]
+    assert [checkout["token"] for checkout in own] == ["${{ secrets.diagdist-token || github.token }}"] * 3
+
+
+def test_secrets_reach_the_tests_and_no_report(monkeypatch, capsys):
+    monkeypatch.setattr(os, "environ", {"DIAGDIST_INPUT_TEST_ENV": "HUB=plain words\r\n\r\nEMPTY=\n"})
+    inputs.take_secrets()
+    assert (os.environ["HUB"], capsys.readouterr().out) == ("plain words", "::add-mask::plain words\n")
+    failure = Result(id="matrix.test", status="fail", summary="no access with plain words")
+    report = redact(Report(schema=1, environment=Environment("Linux", "3.12", None), results=(failure,)))
+    assert report.results[0].summary == "no access with REDACTED"
 
 
 def test_the_action_gives_the_token_only_to_the_step_that_comments():

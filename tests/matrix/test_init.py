@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from harness import diagdist
+from harness import diagdist, execute
 
 from diagdist.matrix import plan, project
 
@@ -78,6 +78,13 @@ def test_the_first_matrix_runs_the_distributed_tests_on_the_ends_of_the_ranges(t
     assert ({cell.torch for cell in matrix.cells}, matrix.warnings) == ({"2.2.2", "2.7.1"}, [])
     subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
     assert subprocess.run(["git", "check-ignore", "-q", "diagdist-reports/a"], cwd=tmp_path).returncode == 0
+
+
+def test_two_test_files_may_have_one_name(tmp_path):
+    write(tmp_path, dict.fromkeys(["cpu/a_test.py", "gpu/a_test.py"], f"# {USES_IT}\ndef test_a(): pass"))
+    diagdist("matrix", "init", cwd=tmp_path)
+    [command] = plan.load(tmp_path / "matrix.yaml").test
+    assert "2 passed" in execute(*command.split(), cwd=tmp_path).out
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import socket
 import sys
 
 import pytest
-from harness import QUICK_VENV, execute, posix_only
+from harness import QUICK_VENV, diagdist, execute, posix_only
 from servers import add_indexes, add_wheel, only_from, serving_folder
 
 from diagdist.matrix import plan, rules, sources, values
@@ -178,3 +178,18 @@ def test_each_cell_gets_its_package_and_may_be_allowed_to_fail(nox, tmp_path):
         True,
         True,
     ), run.out
+
+
+@pytest.mark.torch
+def test_matrix_run_needs_no_nox_and_lists_every_package(tmp_path):
+    add_indexes(tmp_path / "index")
+    (tmp_path / "matrix.yaml").write_text(
+        f"os: {OS}\npython: {PYTHON}\ntorch: 3.0\nchecks: none\ninstall: mine"
+    )
+    with serving_folder(tmp_path / "index") as url:
+        variables = {sources.VARIABLE: f"{url}/cpu", **only_from(f"{url}/pypi"), **QUICK_VENV}
+        run = diagdist("matrix", "run", cwd=tmp_path, variables=variables)
+    [bundle] = (tmp_path / "diagdist-reports").glob("*torch*")
+    assert loading.read(bundle).environment.torch == "3.0.1+cpu", run
+    assert {"mine==99.0", "torch==3.0.1+cpu"} < set((bundle / "repro/requirements.txt").read_text().split())
+    assert diagdist("matrix", "run", "other", cwd=tmp_path).refused("no cell other")

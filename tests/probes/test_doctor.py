@@ -1,5 +1,6 @@
 """The doctor on a healthy machine, and its command line."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import jsonschema
 import pytest
 from harness import CHECKOUT, DIAGDIST, Tracked, diagdist, doctor, execute, linux_only, posix_only
 
+from diagdist.checking import environment
 from diagdist.doctor import select
 from diagdist.probes import CHECKS
 
@@ -119,3 +121,15 @@ def test_a_terminal_gets_colour_unless_told_otherwise(variables, coloured):
     )
     assert (b"\x1b[" in os.read(ours, 9999)) == coloured
     tracked.assert_clean()
+
+
+@posix_only
+def test_a_diagdist_that_has_no_torch_examines_the_active_environment(tmp_path, monkeypatch):
+    """As under uvx or pipx."""
+    (tmp_path / "lib/python3.12/site-packages/torch").mkdir(parents=True)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python").symlink_to(sys.executable)
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path))
+    for own_torch, expected in ((None, str(tmp_path / "bin/python")), (object(), sys.executable)):
+        monkeypatch.setattr(environment.importlib.util, "find_spec", lambda _, found=own_torch: found)
+        assert asyncio.run(environment.resolve(None)) == expected

@@ -72,6 +72,7 @@ def add_indexes(folder, torch="3.0.1", torchvision="0.31.1"):
         "py_spy",
         "pyyaml",
         "rich",
+        "tomli",
         "backports_zstd",
         "charset_normalizer",
         "mine",
@@ -93,7 +94,7 @@ class GitHub:
 
     def __init__(self):
         self.comments, self.requests, self.canned, self.login = [], [], [], "me"
-        self.issues = []
+        self.issues, self.bot = [], "github-actions[bot]"
 
     def add_issue(self, login, content):
         self.issues.append(
@@ -114,9 +115,9 @@ class GitHub:
                 {},
             )
         if path.endswith("/comments"):
-            return 201, self.add(self.login or "github-actions[bot]", body["body"]), {}
+            return 201, self.add(self.login or self.bot, body["body"]), {}
         if method == "POST":
-            return 201, self.add_issue(self.login or "github-actions[bot]", body), {}
+            return 201, self.add_issue(self.login or self.bot, body), {}
         (issue := self.issues[int(path.rpartition("/")[2]) - 100]).update(body)
         return 200, issue, {}
 
@@ -147,7 +148,7 @@ class GitHub:
         if not re.fullmatch(r"/(repos/\w+/\w+|repositories/1)/issues/7/comments", path):
             return 404, {"message": "Not Found"}, {}
         if method == "POST":
-            return 201, self.add(self.login or "github-actions[bot]", body["body"]), {}
+            return 201, self.add(self.login or self.bot, body["body"]), {}
         page, size = int(query.get("page", [1])[0]), min(int(query.get("per_page", [30])[0]), 100)
         following = (
             f"<http://{headers['Host']}/repositories/1/issues/7/comments?per_page={size}"
