@@ -95,7 +95,7 @@ class Agent:
                 if self._exchanges:
                     self._exchanges.tap()
                     # A child of multiprocessing ends with this, and may then leave without running atexit.
-                    taps.on_function(multiprocessing.util, "_flush_std_streams", self._count_exchanges)
+                    taps.on_function(multiprocessing.util, "_flush_std_streams", self._on_flush)
                 self._save_identity()
 
     def _open_record(self) -> None:
@@ -248,9 +248,13 @@ class Agent:
             ticks.count()
             self._count_exchanges()
 
-    def _count_exchanges(self, *_: object) -> None:
+    def _count_exchanges(self) -> None:
         if self._exchanges:
             self._exchanges.count()
+
+    def _on_flush(self, _: object, caller: FrameType) -> None:
+        if self._exchanges and caller.f_code.co_name == "_bootstrap":
+            self._exchanges.note_end()
 
     def _save_stacks(self, request: int) -> None:
         """faulthandler holds the GIL, or stops the world, and makes no objects. That is safe on every Python."""
@@ -303,8 +307,9 @@ class Agent:
         try:
             if self._is_aborting:
                 sleep(2 * AbortHook.SECONDS)  # alone, it would not have come this far
-            with taps.quietly():
-                self._count_exchanges()
+            if self._exchanges:
+                with taps.quietly():
+                    self._exchanges.note_end()
             if Part.FAILURES in self._parts:
                 with taps.quietly():
                     self._exceptions.note_uncaught()

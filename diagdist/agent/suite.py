@@ -44,6 +44,7 @@ def tell(kind: str, now: Callable[[], float] = time.time, **facts: object) -> No
 
 
 def tell_of_runner() -> None:
+    exchanges.is_runner = True
     tell("runner", python=_python(), executable=sys.executable)
 
 
@@ -88,6 +89,7 @@ class Exchanges:
     def forget(self) -> None:
         self._told: set[tuple[int, str, int]] = set()
         self._counts: dict[int, int] = {}  # by the group's id
+        self.is_runner = False
         self._counted_at: float | None = None  # None unless this process has joined a group itself
 
     def note_torch(self) -> None:
@@ -110,6 +112,14 @@ class Exchanges:
     def note_join(self, size: int) -> None:
         self._counts, self._counted_at = {}, time.time()
         tell("group", test=os.environ.get(TEST_VARIABLE, ""), size=size, has_exchanged=False)
+
+    def note_end(self) -> None:
+        """A process that was started as one of several ranks, and never joined a group, has run alone."""
+        self.count()
+        size = os.environ.get("WORLD_SIZE", "")
+        is_one_of_several = "RANK" in os.environ and size.isdecimal() and int(size) > 1
+        if is_one_of_several and self._counted_at is None and not self.is_runner:
+            self.note_join(1)
 
     def count(self) -> None:
         self.note_torch()

@@ -110,9 +110,7 @@ def _about_ranks(outcome: SuiteOutcome, found: list[Result]) -> Iterator[Result]
     failed = {result.test for result in found}
     alone = sorted(name for name, size in outcome.formed.items() if size == 1 and name in outcome.passed)
     if alone := [name for name in alone if name not in failed]:
-        summary = (
-            f"these formed only groups of one rank, where every collective passes: {abbreviate(alone, 20)}"
-        )
+        summary = f"these ran their ranks alone or in groups of one, where every collective passes: {abbreviate(alone, 20)}"
         yield Result(id="matrix.groups", status="warn", summary=summary, log="\n".join(alone))
     if found[0].status == "pass" and max(outcome.exchanged.values(), default=0) < 2:
         summary = "no two ranks exchanged data in any test, so this cell says little about distributed code"

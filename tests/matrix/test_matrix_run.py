@@ -89,7 +89,7 @@ def test_setup_env_and_a_dependency_on_torchvision(nox, torch, release, torchvis
     """
     run = nox(matrix)
     [cell] = loading.load([tmp_path / "diagdist-reports"]).cells
-    assert (run.code, [result.id for result in cell.results]) == (0, ["matrix.test"]), run.out
+    assert (run.code, [result.id for result in cell.results]) == (0, ["matrix.test", "matrix.ranks"]), run.out
     assert cell.environment.packages["torchvision"] == f"{torchvision}+cpu"
     broken = nox(matrix.replace("echo vision-user", "false | true"))
     assert (broken.code, states(tmp_path)) == (1, {release: "NOT RUN"})
@@ -173,7 +173,7 @@ def test_each_cell_gets_its_package_and_may_be_allowed_to_fail(nox, tmp_path):
     test = "python -c \"import importlib.metadata as m; assert m.version('numpy') == '1.26.4'\""
     matrix = f'os: {OS}\npython: {PYTHON}\ntorch: 3.0\nchecks: none\npackages: {{numpy: ["1.26", "99"]}}\n'
     run = nox(matrix + f"allow-failure: [{{packages: {{numpy: 99}}}}]\ntest: |\n  {test}\n")
-    assert (run.code, "only with numpy 99" in run.out, "1 allowed to fail, 1 ok" in run.out) == (
+    assert (run.code, "only with numpy 99" in run.out, "1 allowed to fail, 1 with warnings" in run.out) == (
         0,
         True,
         True,

@@ -194,6 +194,9 @@ CROSSING = """
         ops = torch.ops._c10d_functional
         on_ranks(lambda: ops.wait_tensor(ops.all_reduce(torch.ones(1), "sum", "0")), [2, 2], tmp_path)
     def test_no_group(): pass
+    def test_ranks_that_never_meet():
+        rank = fork.Process(target=os.environ.update, kwargs={"RANK": "0", "WORLD_SIZE": "2"})
+        rank.start(), rank.join()
 
     @pytest.fixture(scope="module")
     def pool(tmp_path_factory):
@@ -225,7 +228,8 @@ def test_each_test_has_the_most_ranks_that_exchanged_data(cell):
         "test_it.py::test_no_group": "fail",
         "matrix.groups": "warn",
     }
-    assert "where every collective passes: test_it.py::test_two_jobs_of_one " in shown(report)
+    [alone] = [result.log.split() for result in report.results if result.id == "matrix.groups"]
+    assert alone == ["test_it.py::test_ranks_that_never_meet", "test_it.py::test_two_jobs_of_one"]
     assert "5 tests crossed ranks" in markdown.render(grid.merge([report]))
 
 
