@@ -1,6 +1,6 @@
 # /// script
 # dependencies = [
-#   "charset-normalizer>=3.3", "nox>=2025.2.9", "packaging>=22", "psutil>=5.9",
+#   "charset-normalizer>=3.3", "nox>=2025.2.9", "packaging>=22", "psutil>=6",
 #   "PyYAML>=6", "rich>=13", "tomli>=1.1; python_version < '3.11'",
 # ]
 # ///

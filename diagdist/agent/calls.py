@@ -31,7 +31,7 @@ _COUNTING_BACKENDS = ("gloo", "nccl", "xccl", "ucc", "_wrapper")  # others raise
 # What the releases of torch call the peer's rank within the group.
 _PEER_NAMES = ("group_dst", "group_src", "group_dst_rank", "group_src_rank", "dst", "src")
 _CAPTURE_MODE_RELAXED = 2
-_CAPTURES_KEPT = 200
+_CAPTURES_KEPT, _ROOTS_KEPT = 200, 64
 
 
 class Messages:
@@ -56,13 +56,17 @@ class Calls:
         self.messages: dict[tuple[int, str, int | None], Messages] = {}  # by the group's id, kind and peer
         self.dumping_thread: int | None = None
         self._captures: deque[tuple[float, float]] = deque(maxlen=_CAPTURES_KEPT)
+        self._roots: deque[tuple[float, str, int, int]] = deque(maxlen=_ROOTS_KEPT)
         self._open_captures: dict[int, float] = {}
         self._has_tapped_graphs = False
 
     def tap(self) -> None:
-        """Count sends and receives, which gloo's recorder leaves out. Call this once c10d is imported."""
-        for name in ("send", "recv", "recv_anysource"):
-            listener = self._message_counter(name[:4])
+        """Note what the recorder leaves out: gloo's messages, and roots. Call this once c10d is imported."""
+        listeners = {name: self._message_counter(name[:4]) for name in ("send", "recv", "recv_anysource")}
+        listeners.update(
+            {name: self._root_keeper(name) for name in ("broadcast", "reduce", "gather", "scatter")}
+        )
+        for name, listener in listeners.items():
             taps.hide_from_dynamo(listener)
             taps.on_method(group_class(), name, listener)
 
@@ -94,6 +98,13 @@ class Calls:
             self.messages[key] = last
 
         return count
+
+    def _root_keeper(self, name: str) -> taps.Listener:
+        def keep(group: object, caller: FrameType) -> None:
+            if caller.f_code.co_filename.endswith(_C10D_FILE):
+                self._roots.append((time(), name, id(group), caller.f_locals["opts"].rootRank))
+
+        return keep
 
     def _begin_capture(self, graph: object, _: FrameType) -> None:
         self._open_captures[id(graph)] = time()
@@ -133,6 +144,7 @@ class Calls:
             if _groups_in(recorder) and (name == "gloo" or _prepare_thread_for_gpu()):
                 dumps.append(binascii.b2a_base64(zlib.compress(self._take_entries(recorder))).decode())
         groups = _describe_groups()
+        names = {id(group): name for group, name in table("pg_names").items()}
         return History(
             rank=default_group().rank(),
             issued=counters.issued,
@@ -141,7 +153,8 @@ class Calls:
             has_failed=has_failed,
             dumps=dumps,
             groups=groups,
-            messages=self._describe_messages(groups),
+            messages=self._describe_messages(groups, names),
+            roots=[(at, name, names[key], root) for at, name, key, root in list(self._roots) if key in names],
             captures=list(self._captures),
             call=_current_call(),
         )
@@ -153,8 +166,9 @@ class Calls:
         finally:
             self.dumping_thread = None
 
-    def _describe_messages(self, groups: dict[str, tuple[str, list[int]]]) -> list[Call]:
-        names = {id(group): name for group, name in table("pg_names").items()}
+    def _describe_messages(
+        self, groups: dict[str, tuple[str, list[int]]], names: dict[int, str]
+    ) -> list[Call]:
         described = []
         for (group_id, kind, peer), last in list(self.messages.items()):
             if group_id not in names:

@@ -31,6 +31,7 @@ _LINK_SECONDS = 3  # within which diagdist notices a new group
 _STATUS_SECONDS = 10  # for which an answer stands
 _HISTORY_SECONDS = 3 * TICK_SECONDS  # within which a rank must be seen to stand still, to give its calls
 _FATAL_SIGNALS = ("SIGSEGV", "SIGFPE", "SIGABRT", "SIGBUS", "SIGILL")
+_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "LOCAL_RANK")
 _PR_SET_PTRACER = 0x59616D61
 
 
@@ -187,7 +188,7 @@ class Agent:
         identity.test = variables.get(TEST_VARIABLE, "")
         identity.attempt = _number("TORCHELASTIC_RESTART_COUNT")
         if variables.get("RANK", "") != self._inherited_rank:
-            identity.claimed_rank = _number("RANK" if "RANK" in variables else "LOCAL_RANK")
+            identity.claimed_rank = _number(next((name for name in _RANKS if name in variables), "RANK"))
         if "TORCHELASTIC_RUN_ID" in variables:
             identity.claimed_size, identity.local_size = _number("WORLD_SIZE"), _number("LOCAL_WORLD_SIZE")
         if variables.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
@@ -371,6 +372,8 @@ class _Ticks:
         if self._status:
             self._probe = self._probe or _MainThreadProbe()
             counters.status, counters.held_since = self._status, self._probe.held_since(now)
+        if getattr(threading, "_SHUTTING_DOWN", False):
+            counters.lingering = _lingering_threads()
         record.save(agent.folder, counters)
         if self.is_asked(Request.HISTORY):
             self._history_until = now + _HISTORY_SECONDS
@@ -424,6 +427,13 @@ class _KeptFile:
                 self._stat = os.fstat(self.number)
         finally:
             os.close(other)
+
+
+def _lingering_threads() -> list[str]:
+    """The function that each runs. threading.enumerate() would take a lock."""
+    threads = [thread for thread in list(vars(threading)["_active"].values()) if not thread.daemon]
+    threads = [thread for thread in threads if thread is not threading.main_thread()]
+    return [getattr(getattr(thread, "_target", None), "__name__", "") for thread in threads[:50]]
 
 
 def _number(variable: str) -> int | None:

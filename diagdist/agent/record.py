@@ -31,6 +31,7 @@ class Request(enum.Enum):
     STATUS = "status-wanted"
     STACKS = "stacks-wanted"
     HISTORY = "history-wanted"
+    OVERVIEW = "overview-wanted"  # by `diagdist status`, of the watcher and not of the agents
     NEXT_TEST = "next-test"  # another test has begun, so tell of exchanges again
 
     def number(self, folder: str) -> int:
@@ -119,6 +120,9 @@ class Counters:
     # These two are known for a few seconds after a request for the status.
     status: Status | None = None
     held_since: float | None = None  # the main thread has run no Python code since then
+    lingering: list[str] = field(
+        default_factory=list
+    )  # at exit, the function of each thread that it waits for
 
     @property
     def issued(self) -> int:
@@ -156,6 +160,7 @@ class History:
     dumps: list[str]  # the flight recorder's, with zlib and base64
     groups: dict[str, tuple[str, list[int]]]  # each one's description and members
     messages: list[Call]  # the last send and receive with each peer
+    roots: list[tuple[float, str, str, int]]  # of the last calls that have one: time, name, group and root
     captures: list[tuple[float, float]]  # the times between which a CUDA graph was captured
     call: Call | None  # the one that the main thread is in
 

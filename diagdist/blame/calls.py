@@ -69,6 +69,7 @@ class _Track:
     before: Sequence[Call]
     entry: Entry
     after: Sequence[Call]
+    opposite: Call  # the other side's
 
     @property
     def call(self) -> Call:
@@ -87,8 +88,12 @@ class _Track:
 
 def _explain(histories: Histories, channel: Channel, clash: int, sides: list[tuple[int, ...]]) -> Divergence:
     first, second = (histories[side[0]].collectives[channel] for side in sides[:2])
+    if _is_race_of_threads(first, second, clash):
+        usual_side, odd_side = Side(sides[0], first[clash]), Side(sides[1], second[clash])
+        return Divergence(kind="threads", usual=usual_side, odd=odd_side)
     diverged_at = _first_divergence(first, second, clash)
-    usual, odd = (_track(side, histories[side[0]], channel, diverged_at) for side in sides[:2])
+    usual = _track(sides[0], histories[sides[0][0]], second[diverged_at])
+    odd = _track(sides[1], histories[sides[1][0]], first[diverged_at])
     has_majority = len(usual.ranks) > len(odd.ranks)
     suspect = odd if has_majority else _suspect(usual, odd)
     if suspect is usual:
@@ -104,18 +109,26 @@ def _explain(histories: Histories, channel: Channel, clash: int, sides: list[tup
     )
 
 
+def _is_race_of_threads(first: dict[int, Entry], second: dict[int, Entry], clash: int) -> bool:
+    """Whether different threads made the two calls, and both sides use the group from both."""
+    if first[clash].call.is_from_thread == second[clash].call.is_from_thread:
+        return False
+    return all(len({entry.call.is_from_thread for entry in side.values()}) == 2 for side in (first, second))
+
+
 def _ranks(track: _Track | None) -> tuple[int, ...]:
     return track.ranks if track else ()
 
 
-def _track(ranks: tuple[int, ...], history: History, channel: Channel, diverged_at: int) -> _Track:
-    entries = history.collectives[channel]
+def _track(ranks: tuple[int, ...], history: History, opposite: Entry) -> _Track:
+    entries, diverged_at = history.collectives[opposite.call.channel], opposite.sequence
     return _Track(
         ranks=ranks,
         history=history,
         before=[entry.call for sequence, entry in entries.items() if sequence < diverged_at],
         entry=entries[diverged_at],
         after=[entry.call for sequence, entry in entries.items() if sequence > diverged_at],
+        opposite=opposite.call,
     )
 
 
@@ -179,6 +192,8 @@ def usual_successor(habits: Sequence[Hashable]) -> Hashable | None:
 
 def _kind(usual: _Track, odd: _Track, has_suspect: bool) -> DivergenceKind:
     if usual.call.name == odd.call.name and _is_one_statement(usual, odd):
+        if usual.call.has_other_root_than(odd.call):
+            return "root"
         return "dtype" if usual.call.dtype != odd.call.dtype else "shape"
     if _are_swapped(usual, odd):
         return "order"
@@ -214,11 +229,15 @@ def _are_swapped(usual: _Track, odd: _Track) -> bool:
 
 
 def _conditions(track: _Track) -> Iterator[str]:
+    """A test outside a loop decides on all of its steps alike. It counts only if it chose this side by its rank."""
+    is_outside_loop = False
     for frame in track.call.callers:
-        if place := track.history.places.get((frame.file, frame.line)):
+        place = track.history.places.get((frame.file, frame.line))
+        if place is None:
+            continue
+        if not is_outside_loop or (place.condition == "rank" and frame not in track.opposite.callers):
             yield place.condition
-            if place.loops:  # a test outside the loop decides on all of its steps alike
-                return
+        is_outside_loop |= bool(place.loops)
 
 
 def _tests_rank(track: _Track) -> bool:

@@ -27,6 +27,8 @@ _CAUSE_OF_DIVERGENCE: dict[DivergenceKind, str] = {
     "more-steps": "uneven-inputs",
     "shape": "collective-shape-mismatch",
     "dtype": "collective-dtype-mismatch",
+    "root": "collective-root-mismatch",
+    "threads": "collectives-from-threads",
     "wrong-group": "process-group-mismatch",
     "group-skipped": "process-group-mismatch",
     "circle": "process-group-mismatch",
@@ -160,6 +162,68 @@ def stale_store(evidence: Evidence) -> Diagnosis | None:
     return _of_waiting(evidence, cause="restart-stale-store")
 
 
+def stopped_process(evidence: Evidence) -> Diagnosis | None:
+    """A process has been stopped by a signal. If all have, somebody has paused the job, and none is at fault."""
+    stopped = evidence.held_by("stopped")
+    if not stopped or _has_lost_a_peer(evidence):
+        return None
+    if len(stopped) > 1 and len(stopped) == len(evidence.others) and not evidence.victims:
+        return Diagnosis(cause="process-stopped", victims=stopped)
+    return _of_waiting(evidence, cause="process-stopped", culprits=stopped)
+
+
+def waits_for_requests(evidence: Evidence) -> Diagnosis | None:
+    """A server has nothing to do. Its other ranks wait for the one that takes the requests."""
+    serving = evidence.held_by("requests")
+    if not serving or evidence.failures or evidence.held_by("exit"):
+        return None
+    if any(state.kind == "running" for state in evidence.others):
+        return None
+    return Diagnosis(cause="server-idle", victims=(*serving, *evidence.victims))
+
+
+def held_lock(evidence: Evidence) -> Diagnosis | None:
+    """Ranks wait for a file's lock, and the rank that holds it gets nowhere."""
+    waiters = [
+        state for state in evidence.held_by("lock") if state.obstacle and state.obstacle.holder is not None
+    ]
+    holding = {state.obstacle.holder for state in waiters if state.obstacle}
+    holders = [state for state in (*evidence.victims, *evidence.others) if state.rank in holding]
+    if not holders or any(state.kind == "running" for state in holders) or _has_lost_a_peer(evidence):
+        return None
+    culprits = _one_for_each_rank([state for state in holders if state not in waiters] or holders)
+    victims = [state for state in (*waiters, *evidence.victims) if state.rank not in ranks_of(culprits)]
+    return Diagnosis(cause="lock-deadlock", culprits=culprits, victims=_one_for_each_rank(victims))
+
+
+def stale_build_lock(evidence: Evidence) -> Diagnosis | None:
+    """Ranks wait for an extension to be built, and no rank is free to build it."""
+    waiters = _all_that_are_not_victims(evidence, "build-lock")
+    if not waiters:
+        return None
+    return Diagnosis(cause="build-lock-stale", victims=(*waiters, *evidence.victims), silent=evidence.silent)
+
+
+def missing_key(evidence: Evidence) -> Diagnosis | None:
+    """Ranks wait for a key of the store, and no rank is free to set it."""
+    waiters = _all_that_are_not_victims(evidence, "store-key")
+    if not waiters or evidence.silent:
+        return None
+    return Diagnosis(cause="store-key-missing", victims=_one_for_each_rank([*waiters, *evidence.victims]))
+
+
+def never_joined(evidence: Evidence) -> Diagnosis | None:
+    """All ranks that have called rank 0 wait to join the group, and the others have never called."""
+    if not (evidence.silent and any(node.has_all_callers for node in evidence.nodes)):
+        return None
+    if any(not _is_joining(state) for state in evidence.activities):
+        return None
+    diagnosis = _of_waiting(
+        evidence, cause="rank-never-joined", culprits=tuple(map(_only_rank, evidence.silent))
+    )
+    return replace(diagnosis, silent=())
+
+
 def held_exception(evidence: Evidence) -> Diagnosis | None:
     """The rank that the others wait for has stalled over an exception, which a pool or a thread keeps."""
     hang = None if evidence.failures else absent_rank(evidence)
@@ -195,6 +259,10 @@ def absent_rank(evidence: Evidence) -> Diagnosis | None:
         suspects = [state for state in suspects if state.rank in divergence.culprits]
     else:
         divergence = None
+    if any(
+        state.kind == "running" for state in suspects
+    ):  # those that wait for a lock or a request wait for it
+        suspects = [s for s in suspects if not s.is_held_by("lock", "build-lock", "store-key", "requests")]
     causes = {"idle": "rank-stalled", "running": "slow-rank-timeout", "finished": "rank-left-early"}
     for kind in ["finished"] if _has_lost_a_peer(evidence) else causes:
         culprits = tuple(state for state in suspects if state.kind == kind)
@@ -203,6 +271,10 @@ def absent_rank(evidence: Evidence) -> Diagnosis | None:
         cause = causes[kind]
         if kind == "idle" and all(is_in_data_loader(state.frames) for state in culprits):
             cause = "dataloader-stalled"
+        elif all(state.is_held_by("disk") for state in culprits):
+            cause = "disk-stalled"
+        elif all(state.is_held_by("exit") for state in culprits):
+            cause = "rank-left-early"
         is_likely = any(state.is_doubtful for state in culprits)
         return _of_waiting(
             evidence, cause=cause, culprits=culprits, divergence=divergence, is_likely=is_likely
@@ -270,6 +342,29 @@ def all_wait(evidence: Evidence) -> Diagnosis | None:
     return _of_waiting(evidence, cause="rendezvous-stalled" if is_joining else "collective-stalled")
 
 
+def stalled_exit(evidence: Evidence) -> Diagnosis | None:
+    """A process has come to the end of its code, and something keeps it from exiting."""
+    leaving = evidence.held_by("exit")
+    if not (leaving and evidence.is_idle):
+        return None
+    return Diagnosis(cause="exit-stalled", culprits=leaving)
+
+
+def idle_job(evidence: Evidence) -> Diagnosis | None:
+    """Nothing works, and no rank waits for another. Ranks stand out if a disk holds them, or all others have ended."""
+    if not evidence.is_idle:
+        return None
+    idle = tuple(state for state in evidence.others if state.kind == "idle")
+    if on_disk := evidence.held_by("disk"):
+        return Diagnosis(
+            cause="disk-stalled", culprits=on_disk, victims=tuple(s for s in idle if s not in on_disk)
+        )
+    finished = tuple(state for state in evidence.others if state.kind == "finished")
+    if finished and ranks_of(idle):
+        return Diagnosis(cause="job-idle", culprits=idle, victims=finished, silent=evidence.silent)
+    return Diagnosis(cause="job-idle", victims=idle, silent=evidence.silent)
+
+
 # From the evidence that explains most to that which explains least.
 RULES: tuple[Rule, ...] = (
     lost_node,
@@ -277,7 +372,13 @@ RULES: tuple[Rule, ...] = (
     last_calls_differ,
     reported_mismatch,
     own_failure,
+    stopped_process,
     stale_store,
+    never_joined,
+    held_lock,
+    stale_build_lock,
+    missing_key,
+    waits_for_requests,
     blocked_calls,
     held_exception,
     absent_rank,
@@ -285,6 +386,8 @@ RULES: tuple[Rule, ...] = (
     silent_ranks,
     victims_error,
     all_wait,
+    stalled_exit,
+    idle_job,
 )
 
 
@@ -293,6 +396,14 @@ def _of_waiting(evidence: Evidence, culprits: tuple[RankState, ...] = (), **fiel
     at_fault = set(map(id, culprits))
     victims = _one_for_each_rank(state for state in evidence.victims if id(state) not in at_fault)
     return Diagnosis(culprits=culprits, victims=victims, silent=evidence.silent, **fields)
+
+
+def _all_that_are_not_victims(evidence: Evidence, obstacle: str) -> tuple[RankState, ...]:
+    """Those that this holds up, provided that every other rank waits or has ended."""
+    free = [state for state in evidence.others if state.kind in ("idle", "running")]
+    if _has_lost_a_peer(evidence) or not all(state.is_held_by(obstacle) for state in free):
+        return ()
+    return evidence.held_by(obstacle)
 
 
 def _from_divergence(divergence: Divergence, states: Sequence[RankState]) -> Diagnosis:

@@ -40,6 +40,11 @@ class Evidence:
         return max(node.waited for node in self.nodes)
 
     @cached_property
+    def quiet(self) -> float:
+        """The seconds since anything worked, or 0 if no source has timed that."""
+        return min(node.quiet for node in self.nodes)
+
+    @cached_property
     def conditions(self) -> set[str]:
         """The catalogue's `when` patterns that the job's output met."""
         return {text for node in self.nodes for text in node.conditions}
@@ -53,8 +58,28 @@ class Evidence:
     def is_stopped_hang(self) -> bool:
         """Whether the job hung, and what failed after that only came of stopping it."""
         first = most_telling(self.all_failures)
-        is_waiting = any(state.kind == "waiting" for node in self.nodes for state in node.states)
-        return first is not None and first.cause == "job-stopped" and is_waiting and self.are_waits_long
+        if first is None or first.cause != "job-stopped" or not self.are_waits_long:
+            return False
+        states = [state for node in self.nodes for state in node.states]
+        if any(state.is_held_by("requests") for state in states):
+            return False
+        return self.is_idle or any(state.kind == "waiting" for state in states)
+
+    @cached_property
+    def is_idle(self) -> bool:
+        """Whether it has done nothing for long, with no rank waiting for another."""
+        states = [state for node in self.nodes for state in node.states]
+        is_any_active = any(state.kind in ("waiting", "running") for state in states)
+        return (
+            self.are_waits_long
+            and self.quiet > 0
+            and not is_any_active
+            and any(s.kind == "idle" for s in states)
+        )
+
+    def held_by(self, *kinds: str) -> tuple[RankState, ...]:
+        """The processes that have not failed, and have an obstacle of one of these kinds."""
+        return tuple(state for state in self.others if state.is_held_by(*kinds))
 
     @cached_property
     def failures(self) -> list[RankState]:

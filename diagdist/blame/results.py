@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import diagdist
 from diagdist import causes
-from diagdist.blame import sentences, timelines
+from diagdist.blame import frameworks, sentences, timelines
 from diagdist.blame.decide import Diagnosis, decide
 from diagdist.blame.evidence import Evidence
 from diagdist.blame.failures import Strength, error_key, is_victim, ranks_of, strength
@@ -83,7 +83,7 @@ def of_hang(diagnosis: Diagnosis, evidence: Evidence, family: str) -> Result:
     """The result for ranks that wait, or have waited until they gave up."""
     states = [*diagnosis.culprits, *diagnosis.victims]
     loaders = _loaders(diagnosis, evidence)
-    seconds = 0 if evidence.failures else evidence.waited
+    seconds = 0 if evidence.failures else evidence.waited or evidence.quiet
     summary, said = _describe_hang(diagnosis, evidence, seconds)
     result = Result(
         id=f"{family}.hang",
@@ -96,6 +96,7 @@ def of_hang(diagnosis: Diagnosis, evidence: Evidence, family: str) -> Result:
         at=min((node.waits_since for node in evidence.nodes if node.waits_since), default=None),
         silent=rank_ranges(diagnosis.silent),
         is_likely=diagnosis.is_likely,
+        topic=_topic_of_hang(diagnosis),
     )
     if loaders:
         result = with_sentence(result, sentences.story(loaders[:1]))
@@ -120,8 +121,17 @@ def _describe_hang(diagnosis: Diagnosis, evidence: Evidence, seconds: float) -> 
     if divergence and not (divergence.kind == "absent" and is_seen):
         said = sentences.describe_divergence(divergence, evidence.histories)
         return "; ".join(said), said
+    if diagnosis.cause == "rank-never-joined":
+        joined = f"{len(diagnosis.victims)} of {evidence.world_size} ranks have joined"
+        said = [
+            joined,
+            f"{name_ranks(diagnosis.ranks_at_fault)} never did",
+            *sentences.clauses(diagnosis.victims),
+        ]
+        return "; ".join(said), said
     summary = sentences.story([*culprits, *diagnosis.victims])
-    has_own_field = len(culprits) == 1 and culprits[0].frames and not culprits[0].collective
+    first = culprits[0] if len(culprits) == 1 else None
+    has_own_field = first and first.frames and not (first.collective or first.obstacle) and diagnosis.victims
     said = sentences.clauses(diagnosis.victims if has_own_field else [*culprits, *diagnosis.victims])
     return f"for {seconds:.0f} s, {summary}" if seconds else summary, said
 
@@ -133,7 +143,22 @@ def _site_of_hang(diagnosis: Diagnosis, loaders: Sequence[RankState]) -> Frame |
     for state in (*loaders, *diagnosis.culprits[:1]):
         if state.frames:
             return stacks.shown_frame(state.frames)
-    return None
+    # With no rank at fault, it is the line at which all stand that are in no collective.
+    standing = [
+        state for state in diagnosis.victims if state.frames and (state.obstacle or state.kind == "idle")
+    ]
+    sites = {stacks.shown_frame(state.frames) for state in standing}
+    return sites.pop() if len(sites) == 1 else None
+
+
+def _topic_of_hang(diagnosis: Diagnosis) -> str:
+    if diagnosis.culprits and all(
+        s.kind == "running" and frameworks.is_saving(s.frames) for s in diagnosis.culprits
+    ):
+        return "saving"
+    divergence = diagnosis.divergence
+    sides = (divergence.odd, divergence.usual) if divergence else ()
+    return frameworks.topic_of(side.entry.call.stack for side in sides if side.entry)
 
 
 def _loaders(diagnosis: Diagnosis, evidence: Evidence) -> list[RankState]:
@@ -160,7 +185,7 @@ def _of_lost_nodes(diagnosis: Diagnosis, evidence: Evidence) -> Result:
 
 
 def of_straggler(
-    ranks: Sequence[int], share: float, waits: int, places: Sequence[tuple[Frame, float]]
+    ranks: Sequence[int], share: float, waits: int, places: Sequence[tuple[Frame, float]], is_saving: bool
 ) -> Result:
     """The slowest rank comes first, and `places` are where it was meanwhile, with each one's share."""
     summary = f"the other ranks waited for {name_ranks(ranks)} during {share:.0%} of the job, at {waits} or more steps"
@@ -170,7 +195,7 @@ def of_straggler(
         result = with_sentence(
             replace(result, site=places[0][0]), f"Rank {ranks[0]} spent that time {shares}"
         )
-    return with_cause(result, "straggler")
+    return with_cause(replace(result, topic="saving" if is_saving else ""), "straggler")
 
 
 def of_earlier_attempt(failures: Sequence[RankState], attempt: int, attempts: int) -> list[Result]:
@@ -208,13 +233,14 @@ def of_state(state: RankState, family: str, status: Status) -> Result:
         line=state.line,
         site=stacks.own_frame(state.frames),
         at=state.at,
-        evidence=(state,) if state.stack else (),
+        evidence=(sentences.with_stage(state) if state.stack_age else state,) if state.stack else (),
+        topic="not-memory" if state.memory and state.memory.oom_kills == 0 else "",
     )
     return with_cause(result, cause)
 
 
 def with_cause(result: Result, cause: str | None) -> Result:
-    return replace(result, cause=cause, fixes=_fixes(cause, result.id) if cause else ())
+    return replace(result, cause=cause, fixes=_fixes(cause, result) if cause else ())
 
 
 def with_culprits(result: Result, diagnosis: Diagnosis) -> Result:
@@ -323,7 +349,8 @@ def _seen_on(states: Sequence[RankState]) -> dict[str, str]:
     return {"ranks": list_ranges(rank_ranges(ranks))} if len(ranks) > 1 else {}
 
 
-def _fixes(cause: str, result_id: str) -> tuple[Fix, ...]:
-    """A fix that the doctor tries on a real launch suits a job too."""
+def _fixes(cause: str, result: Result) -> tuple[Fix, ...]:
+    """Advice on the result's topic replaces the general advice. A fix that the doctor tries suits a job too."""
     entry = causes.catalogue()[cause]
-    return entry.fixes(result_id) or entry.fixes("launch.static")
+    on_topic = tuple(each.fix for each in entry.candidates if f"topic.{result.topic}" in each.checks)
+    return on_topic or entry.fixes(result.id) or entry.fixes("launch.static")

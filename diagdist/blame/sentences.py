@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PureWindowsPath  # which splits at either kind of slash
 
-from diagdist.blame import exits
+from diagdist.blame import exits, frameworks
 from diagdist.blame.calls import Comparison
 from diagdist.blame.timelines import group_name, site_of
 from diagdist.blame.waits import RENDEZVOUS
 from diagdist.model import stacks
 from diagdist.model.history import NEW_GROUP, Call, Divergence, Histories, Side
-from diagdist.model.report import Collective, Frame, RankState
+from diagdist.model.report import Collective, Frame, Memory, Obstacle, RankState
 from diagdist.report.sanitize import one_line
-from diagdist.report.wording import counted, name_processes, name_ranks
+from diagdist.report.wording import counted, name_processes, name_ranks, size_of
 
 _GROUPS_IN_A_STORY = 4
 _LAUNCHER_PREFIX = re.compile(r"^.{0,300}?(?=failed \(exitcode|Received \S+ death signal)")
@@ -46,7 +46,15 @@ def describe_death(state: RankState) -> str:
 def describe_failure(state: RankState) -> str:
     if state.kind == "raised" or state.file:  # a log's own words say it best
         return describe_error(state.error)
-    return f"{state.process} {describe_death(state)}"
+    death = f"{state.process} {describe_death(state)}"
+    return f"{death}. {_describe_memory(state.memory)}" if state.memory else death
+
+
+def _describe_memory(memory: Memory) -> str:
+    text = f"It last used {size_of(memory.used)}, of a shared limit of {size_of(memory.limit)}"
+    if memory.oom_kills is None:
+        return text
+    return f"{text}, and the kernel has killed {'a' if memory.oom_kills else 'no'} process over that limit"
 
 
 def describe_call(call: Collective | None) -> str:
@@ -62,7 +70,12 @@ def describe_site(frame: Frame) -> str:
 
 def with_stage(state: RankState) -> RankState:
     """The state with its label for a list of stacks, unless its source has given one."""
-    return state if state.stage else replace(state, stage=_activity(state)[2])
+    if state.stage:
+        return state
+    stage = _activity(state)[2]
+    if state.stack_age:
+        stage += f"; this stack is from {state.stack_age:.0f} s before that"
+    return replace(state, stage=stage)
 
 
 def story(states: Sequence[RankState]) -> str:
@@ -117,6 +130,12 @@ def _side(state: RankState, comparison: Comparison) -> str:
 def _activity(state: RankState) -> tuple[str, str, str]:
     """What a process does: said of one, said of several, and as a label."""
     call = describe_call(state.collective)
+    if state.obstacle and state.obstacle.kind != "device":
+        singular, plural, label = _held_up(state.obstacle)
+        if state.frames:
+            place = describe_site(stacks.shown_frame(state.frames))
+            return f"{singular}, in {place}", f"{plural}, in {place}", label
+        return singular, plural, label
     if state.kind == "waiting":
         return f"waits in {call}", f"wait in {call}", f"waiting in {call}"
     if state.kind == "finished":
@@ -145,6 +164,33 @@ def _activity(state: RankState) -> tuple[str, str, str]:
     if state.kind == "running":
         place = f"working {place}"
     return f"is {place}", f"are {place}", place
+
+
+def describe_obstacle(obstacle: Obstacle) -> str:
+    return _held_up(obstacle)[2]
+
+
+def _held_up(obstacle: Obstacle) -> tuple[str, str, str]:
+    """As for `_activity`."""
+    name = obstacle.name
+    if obstacle.kind in ("stopped", "debugger"):
+        how = f"stopped by a signal ({name})" if obstacle.kind == "stopped" else "stopped by a debugger"
+        return f"is {how}", f"are {how}", how
+    if obstacle.kind == "exit":
+        why = f"for {name}" if name else "in a function that runs at exit"
+        return f"cannot exit: it waits {why}", f"cannot exit: they wait {why}", f"at exit, waiting {why}"
+    awaited = {
+        "disk": f"a disk or a driver (the kernel is in {name})" if name else "a disk or a driver",
+        "lock": f"the lock {name}" if name else "a file's lock",
+        "build-lock": f"the build lock {name}" if name else "an extension's build lock",
+        "store-key": f"the store's key `{name}`" if name else "a key of the store",
+        "requests": "requests",
+    }[obstacle.kind]
+    if obstacle.holder is not None:
+        awaited += f", which rank {obstacle.holder} holds"
+    elif obstacle.holder_pid:
+        awaited += f", which process {obstacle.holder_pid} holds"
+    return f"waits for {awaited}", f"wait for {awaited}", f"waiting for {awaited}"
 
 
 def describe_divergence(divergence: Divergence, histories: Histories) -> list[str]:
@@ -188,6 +234,11 @@ class _Words:
                 return [f"{these} called {self._call(odd)}", f"there, {those} called {self._call(usual)}"]
             case "shape" | "dtype":
                 return [f"{these} passed {_tensor(odd)} and {those} {_tensor(usual)} to {self._call(odd)}"]
+            case "root":
+                return [f"{these} called {self._call(odd)}", f"{those} called it {_root_of(usual)}"]
+            case "threads":
+                said = [f"{these} called {self._call(odd)}", f"there, {those} called {self._call(usual)}"]
+                return [*said, "on each of them two threads use that group, and either may come first"]
             case "group-skipped":
                 return [self._skipped_group(), *(self._waits(side) for side in (odd, usual) if side.entry)]
             case "circle":
@@ -212,6 +263,8 @@ class _Words:
         words = [f"{call.name}()"]
         if call.peer is not None:
             words.append(f"{'to' if call.name == 'send' else 'from'} rank {call.peer}")
+        if self._divergence.kind == "root":
+            words.append(_root_of(side))
         if call.name == NEW_GROUP:
             words.append(f"for {name_ranks(history.groups[call.channel.group].ranks or ())}")
         elif group := group_name(call, history):
@@ -220,7 +273,12 @@ class _Words:
             words.append("of a backward pass")
         elif call.is_buffer_sync:
             words.append("of DDP's buffers")
-        if site := site_of(call, opposite.call if opposite else None):
+        if self._divergence.kind == "threads":
+            words.append("from a thread" if call.is_from_thread else "from the main thread")
+        site, maker = site_of(call, opposite.call if opposite else None), frameworks.maker_of(call.stack)
+        if maker:
+            words.append(f"through {frameworks.owner_of(maker[0])} {maker[1].function}()")
+        if site and not (maker and site == maker[1]):
             words.append(f"in {describe_site(site)}")
         return " ".join(words)
 
@@ -273,3 +331,9 @@ def _tensor(side: Side) -> str:
     call = side.entry.call
     shapes = [str(list(shape)) if shape else "scalar" for shape in (call.shapes or ())[:3]]
     return f"{call.dtype} {', '.join(shapes)}"
+
+
+def _root_of(side: Side) -> str:
+    assert side.entry
+    call = side.entry.call
+    return f"{'from' if call.name in ('broadcast', 'scatter') else 'to'} rank {call.root}"

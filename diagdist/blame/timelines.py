@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 
+from diagdist.blame import frameworks
 from diagdist.model import stacks
 from diagdist.model.history import Call, Channel, Divergence, Entry, Histories, History
 from diagdist.model.report import Frame, RecordedCall, Timeline, rank_ranges
@@ -36,14 +37,17 @@ def site_of(call: Call, other: Call | None = None) -> Frame | None:
     """The user's line that made the call. Where `other` came through the same helper, it is the helper's caller."""
     shared = other.stack if other and other.site != call.site else ()
     own = [frame for frame in call.stack if stacks.is_own_code(frame) and frame not in shared]
+    if not own and call.is_from_thread and (maker := frameworks.maker_of(call.stack)):
+        return maker[1]
     return own[0] if own else stacks.own_frame(call.stack)
 
 
 def guilty_site(divergence: Divergence) -> Frame | None:
     """The line of the call that the culprits should not have made, or of the one that they left out."""
-    if not divergence.culprits:
-        return None
     own, other = divergence.odd.entry, divergence.usual.entry
+    if not divergence.culprits:
+        is_one_line = divergence.kind in ("shape", "dtype", "root") and own and other
+        return site_of(own.call) if own and is_one_line else None
     if divergence.kind in ("missing", "fewer-steps", "group-skipped", "unmatched"):
         own, other = other, own
     site = site_of(own.call, other.call if other else None) if own else None
@@ -117,7 +121,16 @@ def _up_to_wait(history: History) -> dict[int, Entry]:
 
 def _pattern(entries: Mapping[int, Entry], history: History) -> Hashable:
     return tuple(
-        (row, call.site, call.elements, call.dtype, call.peer, group_name(call, history), is_finished)
+        (
+            row,
+            call.site,
+            call.elements,
+            call.dtype,
+            call.peer,
+            call.root,
+            group_name(call, history),
+            is_finished,
+        )
         for row, (call, _, is_finished, _) in entries.items()
     )
 
@@ -134,10 +147,16 @@ def _timeline(
     ranks: list[int], entries: Mapping[int, Entry], history: History, divergence: Divergence
 ) -> Timeline:
     opposite = divergence.usual.entry if ranks[0] in divergence.odd.ranks else divergence.odd.entry
+    sides = [side.entry.call for side in (divergence.usual, divergence.odd) if side.entry]
+    # Where all calls come from one line, such as fit(), that line tells them apart from nothing.
+    is_one_line = len({site_of(call, other) for call in sides for other in sides if call is not other}) == 1
     calls = []
     for row, entry in entries.items():
         call = entry.call
         is_at_divergence = entry is divergence.usual.entry or entry is divergence.odd.entry
+        site = site_of(call, opposite.call if opposite and is_at_divergence else None)
+        if is_one_line and (maker := frameworks.maker_of(call.stack)):
+            site = maker[1]
         calls.append(
             RecordedCall(
                 row=row,
@@ -145,8 +164,8 @@ def _timeline(
                 group=group_name(call, history),
                 shape=call.shapes[0] if call.shapes and call.name != "barrier" else None,
                 dtype=call.dtype if call.name != "barrier" else "",
-                peer=call.peer,
-                site=site_of(call, opposite.call if opposite and is_at_divergence else None),
+                peer=call.root if call.peer is None else call.peer,
+                site=site,
                 is_finished=entry.is_finished,
                 at=entry.time,
             )

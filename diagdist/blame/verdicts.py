@@ -10,10 +10,26 @@ from diagdist.blame.evidence import Evidence
 from diagdist.model.report import RankState, Result
 
 LONG_WAIT_SECONDS = 10  # a shorter wait may be an ordinary one
+DEADLOCK_SECONDS = 8  # after which waits that can never end are reported
 _MEASURING_SECONDS = 2  # by which the end of work can be seen later than the start of a wait
 _UNSURE = "So short a look cannot tell that from one long computation"
 
-VerdictKind = Literal["nothing", "notice", "hung", "failed"]
+# A deadlock is proven early. It counts as hung, and so may be ended, only after --hang-after.
+VerdictKind = Literal["nothing", "notice", "deadlock", "hung", "failed"]
+# By these causes, the ranks' waits cannot end, provided that no rank is free to act.
+_PROVEN = (
+    "rank-conditional-collective",
+    "uneven-inputs",
+    "collective-shape-mismatch",
+    "collective-dtype-mismatch",
+    "collective-root-mismatch",
+    "collectives-from-threads",
+    "process-group-mismatch",
+    "p2p-deadlock",
+    "rank-left-early",
+    "lock-deadlock",
+    "store-key-missing",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,11 +45,12 @@ class Verdict:
 
 
 def kind_of_wait(waited: float, quiet: float, limit: float) -> VerdictKind:
-    """`quiet` is the time since anything worked, and `limit` is --hang-after."""
-    if waited < limit:
-        return "nothing"
-    if quiet >= limit:
+    """The most that these times allow. `quiet` is since anything worked, and `limit` is --hang-after."""
+    if quiet >= limit and (waited >= limit or not waited):
         return "hung"
+    if waited < limit:
+        is_early = min(waited, quiet) >= DEADLOCK_SECONDS and limit > 2 * DEADLOCK_SECONDS
+        return "deadlock" if is_early else "nothing"
     # Work that ended as the wait began is no sign of life, and such a job will soon count as hung.
     has_worked_meanwhile = quiet < min(limit / 2, waited - _MEASURING_SECONDS)
     return "notice" if has_worked_meanwhile else "nothing"
@@ -43,7 +60,11 @@ def of_running_job(evidence: Evidence, limit: float) -> Verdict:
     """For one node or for many."""
     if any(node.failures for node in evidence.nodes):
         return of_ended_job(evidence, limit)
-    kind = kind_of_wait(evidence.waited, min(node.quiet for node in evidence.nodes), limit)
+    kind = kind_of_wait(evidence.waited, evidence.quiet, limit)
+    if kind == "deadlock" and not is_deadlock(evidence):
+        kind = "nothing"
+    if kind == "hung" and _may_be_meant(evidence):
+        kind = "notice"
     found = results.of_job(evidence, "job") if kind != "nothing" else []
     if not found:
         return Verdict(kind="nothing")
@@ -54,7 +75,8 @@ def of_running_job(evidence: Evidence, limit: float) -> Verdict:
 
 def of_ended_job(evidence: Evidence, limit: float) -> Verdict:
     """If it was only stopped from outside, a long wait is the verdict."""
-    evidence = replace(evidence, are_waits_long=evidence.waited >= min(LONG_WAIT_SECONDS, limit))
+    is_long = evidence.waited >= min(LONG_WAIT_SECONDS, limit) or evidence.quiet >= LONG_WAIT_SECONDS
+    evidence = replace(evidence, are_waits_long=is_long)
     if not evidence.has_store and evidence.first and evidence.first.cause == "job-stopped":
         evidence = replace(evidence, lost=())  # the store's node was stopped like this one
     found = results.of_job(evidence, "job")
@@ -64,10 +86,38 @@ def of_ended_job(evidence: Evidence, limit: float) -> Verdict:
 def is_deadlock(evidence: Evidence) -> bool:
     """Whether the waits can never end, since no rank that is waited for is free to come."""
     diagnosis = decide(evidence)
-    if diagnosis.divergence and diagnosis.divergence.kind in ("unseen", "stuck-device", "stuck-link"):
+    if diagnosis.cause not in _PROVEN or diagnosis.silent or diagnosis.rule == "stacks_differ":
         return False
-    is_settled = all(state.kind not in ("idle", "running", "unknown") for state in evidence.others)
-    return diagnosis.cause is not None and is_settled and not diagnosis.silent
+    free = [state for state in evidence.others if state.kind in ("idle", "running", "unknown")]
+    if not all(state.is_held_by("lock", "store-key", "exit") for state in free):
+        return False
+    if diagnosis.cause == "store-key-missing":  # which a helper may set, if every rank waits for it
+        return any(not state.obstacle for state in evidence.victims)
+    # NCCL connects two ranks at their first message, which can take a while.
+    halves = {
+        (entry.call.name, history.rank, entry.call.peer)
+        for history in evidence.histories.values()
+        for entry in history.unfinished
+        if entry.call.channel.backend == "nccl"
+    }
+    return not any(name == "send" and ("recv", peer, rank) in halves for name, rank, peer in halves)
+
+
+def _may_be_meant(evidence: Evidence) -> bool:
+    """Whether a job that does nothing may be well: it is a server, is paused, or has work that is not seen."""
+    diagnosis = decide(evidence)
+    if diagnosis.cause == "server-idle" or (diagnosis.cause == "process-stopped" and not diagnosis.culprits):
+        return True
+    if diagnosis.rule != "idle_job" and evidence.victims:
+        return False
+    is_whole = evidence.world_size > 0 and not evidence.silent
+    if diagnosis.cause == "exit-stalled":
+        return bool(evidence.silent)
+    return (
+        not is_whole
+        or bool(evidence.held_by("device"))
+        or not any(s.rank is not None for s in (*diagnosis.culprits, *diagnosis.victims))
+    )
 
 
 def does_hang_stand(hang: Verdict, ending: Verdict) -> bool:

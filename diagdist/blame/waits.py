@@ -43,7 +43,8 @@ def waiting_in(stack: Stack) -> Wait | None:
     if in_torch and _COLLECTIVE_FILE.search(_path(frames[0])):
         return Wait(Collective(name=_outermost_call(in_torch), site=site), "collective")
     if in_torch and _MAYBE_FILE.search(_path(frames[0])):
-        return Wait(Collective(name=in_torch[-1].function, site=site), "maybe")
+        name = in_torch[-1].function
+        return Wait(Collective(name="" if name.startswith("__") else name, site=site), "maybe")
     if in_torch and _COMPUTING_FILE.search(_path(frames[0])):
         name = in_torch[-1].function
         return Wait(Collective(name="" if name.startswith("_") else name, site=site), "computing")

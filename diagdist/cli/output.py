@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import importlib
 import json
 import os
@@ -14,8 +15,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from diagdist.model.overview import Overview
 from diagdist.model.report import Report, Result
-from diagdist.report import shells, terminal
+from diagdist.report import overview, shells, terminal
 from diagdist.report.findings import best_fixes
 from diagdist.report.sanitize import escape_workflow_commands, for_log, one_line
 from diagdist.report.terminal import label as status_label
@@ -175,3 +177,24 @@ class LiveProgress(contextlib.ExitStack):
             line.truncate(self._live.console.width - 1)
         with contextlib.suppress(OSError):
             self._live.update(Text("\n").join(lines), refresh=True)
+
+
+class LiveOverview(contextlib.ExitStack):
+    """On a terminal, each overview takes the place of the last. Elsewhere they follow one another."""
+
+    def __init__(self, format_name: str, is_repeated: bool) -> None:
+        super().__init__()
+        self._format, self._live = format_name, None
+        if is_repeated and format_name == "text" and sys.stdout.isatty():
+            self._live = self.enter_context(Live(console=_console(sys.stdout), auto_refresh=False))
+
+    def show(self, jobs: Sequence[Overview]) -> None:
+        if self._format == "json":
+            print(json.dumps([dataclasses.asdict(job) for job in jobs]), flush=True)
+            return
+        width = min(Console().width, MAX_WIDTH) if sys.stdout.isatty() else PIPE_WIDTH
+        lines = [line for job in jobs for line in (Text(), *overview.render(job, width))][1:]
+        if self._live and lines:
+            self._live.update(Text("\n").join(lines), refresh=True)
+        elif lines:
+            _print_lines(lines)

@@ -21,9 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         type=seconds,
         default=300.0,
-        help="report a wait this long, if nothing computes (default: 300)",
+        help="report a job that has done nothing for this long (default: 300)",
     )
     add("--kill-on-hang", action="store_true", help="then end the job, and exit with 124")
+    add(
+        "--on-verdict",
+        metavar="COMMAND",
+        help="run this at a hang or a failure, with the verdict as JSON on its input",
+    )
     add(
         "--fix",
         metavar="CAUSE",
@@ -43,6 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     from diagdist.causes import matching
     from diagdist.fixes import applying
     from diagdist.watch import job
+    from diagdist.watch.hook import Hook
     from diagdist.watch.watcher import Settings
 
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
@@ -56,6 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
     reports = _Reports(arguments)
     if os.name == "nt":  # CreateProcess would look beside our own python.exe before PATH
         command = [shutil.which(command[0]) or command[0], *command[1:]]
+    hook = Hook(arguments.on_verdict, _complain)
     settings = Settings(
         command=command,
         variables=variables,
@@ -64,11 +71,14 @@ def run(arguments: argparse.Namespace) -> int:
         show=reports.show,
         save=reports.save,
         complain=_complain,
+        on_verdict=hook.start if arguments.on_verdict else None,
     )
     try:
         return job.run(settings)
     except OSError as error:
         raise UsageError(f"{command[0]}: cannot be run: {error.strerror}") from None
+    finally:
+        hook.wait()
 
 
 class _Reports:

@@ -32,6 +32,7 @@ class Call:
     shapes: tuple[tuple[int, ...], ...] | None = None  # of this rank's tensors, if known
     dtype: str = ""
     peer: int | None = None  # the global rank at the other end of a send or a receive
+    root: int | None = None  # the global rank from which it sends to all, or to which all send
     stack: Stack = ()
     is_backward: bool = False
 
@@ -47,6 +48,11 @@ class Call:
     def is_buffer_sync(self) -> bool:
         """Whether it is the broadcast with which DDP's forward pass shares buffers such as BatchNorm's."""
         return any(frame.function == "_sync_buffers" for frame in self.stack)
+
+    @cached_property
+    def is_from_thread(self) -> bool:
+        """Whether another thread than the main one made it."""
+        return any(frame.function == "_bootstrap_inner" for frame in self.stack[-2:])
 
     @cached_property
     def elements(self) -> int | None:
@@ -66,9 +72,14 @@ class Call:
         places = [f"{os.path.basename(frame.file)}:{frame.line}" for frame in self.callers[:_SITE_FRAMES]]
         return " ".join([self.name, "backward" if self.is_backward else "", *places])
 
+    def has_other_root_than(self, other: "Call") -> bool:
+        return self.root is not None and other.root is not None and self.root != other.root
+
     def clashes_with(self, other: "Call") -> bool:
         """Whether the two cannot be halves of one collective."""
         if self.name != other.name:
+            return True
+        if self.has_other_root_than(other):
             return True
         if self.elements is None or other.elements is None:
             return False
@@ -132,6 +143,8 @@ DivergenceKind = Literal[
     "different",  # the calls differ, and nothing says how that came about
     "shape",
     "dtype",
+    "root",  # the source or the destination
+    "threads",  # two threads of each rank use the group, in no fixed order
     "wrong-group",
     "group-skipped",  # they did not create the same groups
     "circle",  # they wait for each other in different groups

@@ -89,6 +89,28 @@ class Collective:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Obstacle:
+    """What holds a process up, other than a collective. `name` is the lock's file, the key, the kernel's
+    function, the process that is stopped, or what keeps it from exiting."""
+
+    kind: Literal[
+        "stopped", "debugger", "disk", "lock", "build-lock", "store-key", "exit", "requests", "device"
+    ]
+    name: str = ""
+    holder: int | None = None  # the rank that holds the lock
+    holder_pid: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory:
+    """Of a process that was killed, in bytes. `limit` is its cgroup's or its machine's, which it shared."""
+
+    used: int  # when it was last seen
+    limit: int
+    oom_kills: int | None = None  # that the kernel counted in its cgroup while it lived
+
+
+@dataclass(frozen=True, kw_only=True)
 class RankState:
     """What one process was last seen doing. `frames` begin with the innermost."""
 
@@ -105,6 +127,9 @@ class RankState:
     collective: Collective | None = None
     attempt: int = 0  # how often the job had been restarted
     is_oom_kill: bool = False  # the kernel or the scheduler has said so
+    obstacle: Obstacle | None = None
+    memory: Memory | None = None
+    stack_age: float = 0.0  # if the frames are not current: how many seconds before its end they were taken
     file: str | None = None  # the log that shows it
     line: int | None = None
     stage: str = ""  # for display only
@@ -113,6 +138,9 @@ class RankState:
     @property
     def has_failed(self) -> bool:
         return self.kind in FAILED
+
+    def is_held_by(self, *kinds: str) -> bool:
+        return self.obstacle is not None and self.obstacle.kind in kinds
 
 
 @dataclass(frozen=True)
@@ -142,7 +170,7 @@ class RecordedCall:
     group: str = ""  # empty for the default group
     shape: tuple[int, ...] | None = None
     dtype: str = ""
-    peer: int | None = None
+    peer: int | None = None  # or the root
     site: Frame | None = None
     is_finished: bool = True
     at: float | None = None  # when it was issued
@@ -192,6 +220,7 @@ class Result:
     context: Excerpt | None = None  # the source around it. A report that is shared has none.
     at: float | None = None  # when it failed, or when the wait began
     run_by: str = ""  # the command under `test` that ran this test
+    topic: str = ""  # the framework or the kind of work, if the cause may have advice for that
 
     @property
     def name(self) -> str:
@@ -222,6 +251,7 @@ class PackedCall:
     shapes: tuple[tuple[int, ...], ...] | None = None
     dtype: str = ""
     peer: int | None = None
+    root: int | None = None
     frames: tuple[int, ...] = ()  # places in the list of frames
     is_backward: bool = False
 
@@ -287,6 +317,7 @@ class NodeView:
     conditions: tuple[str, ...] = ()  # the catalogue's `when` patterns that the output met
     histories: PackedHistories = PackedHistories()
     has_watchdog: bool = False  # its ranks use a backend that aborts them at a timeout, as NCCL does
+    has_all_callers: bool = False  # rank 0 waits here for ranks to join, and only this node's have called it
     has_shared_verdict: bool = False  # the report's results come from all nodes
 
 

@@ -7,6 +7,7 @@ and its agent is asked for two more numbers. Evidence that is old or missing nev
 import contextlib
 import enum
 import statistics
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from diagdist.agent.record import Counters, Request
 from diagdist.blame.waits import JOINING, Wait, is_in_data_loader, waiting_in
 from diagdist.model.history import NEW_GROUP
 from diagdist.model.report import Collective
+from diagdist.observe import obstacles
 from diagdist.observe.usage import Activity, Meter, Usage
 from diagdist.observe.workers import Worker, Workers
 from diagdist.processes import live_stacks, trees
@@ -77,6 +79,14 @@ class Hangs:
         longest_wait = self.longest_wait
         return {pid for pid, track in self._tracks.items() if track.activity.is_working(longest_wait)}
 
+    def still_seconds(self, pid: int) -> float:
+        """Since it last issued a call."""
+        return self._tracks[pid].still_for if pid in self._tracks else 0
+
+    def rested_seconds(self, pid: int) -> float:
+        """Since it, or a process under it, last worked."""
+        return self._tracks[pid].activity.rested if pid in self._tracks else 0
+
     def untouched_seconds(self, pid: int) -> float:
         return self._tracks[pid].untouched_for if pid in self._tracks else 0
 
@@ -88,7 +98,7 @@ class Hangs:
         self._window_began = now
         # A long window means that we were suspended, and probably the job with us.
         elapsed = min(window, 2 * WINDOW_SECONDS)
-        followed = self._followed()
+        followed = self.followed
         self._tracks = {worker.pid: self._tracks.get(worker.pid) or _Track() for worker in followed}
         earlier = {worker.pid: self._count(worker, elapsed) for worker in followed}
         if not any(track.still_for for track in self._tracks.values()):
@@ -113,20 +123,35 @@ class Hangs:
         self.quiet_seconds = 0 if working else self.quiet_seconds + elapsed
 
     def take_stacks(self, workers: Collection[Worker]) -> None:
+        """And find what holds each one up."""
         found = live_stacks.take(self._workers.records, [worker.pid for worker in workers])
         for worker in workers:
             if worker.pid in found or not self._tracks.get(worker.pid, _Track()).is_stack_current:
                 worker.threads = found.get(worker.pid, ())
-            worker.child_stacks = ()
-            if worker.process and is_in_data_loader(worker.stack):
+            worker.looked_at, worker.child_stacks = time.time(), ()
+            if worker.process is None:
+                continue
+            subject = obstacles.Subject(
+                process=worker.process,
+                threads=worker.threads,
+                rank_of=self._workers.rank_of,
+                uses_gpu=worker.counters is not None and worker.counters.uses_gpu,
+                lingering=worker.counters.lingering if worker.counters else (),
+            )
+            worker.obstacle = obstacles.find(subject)
+            worker.telling_stack = obstacles.telling_stack(subject, worker.obstacle)
+            if is_in_data_loader(worker.stack):
                 children = trees.descendants([worker.process])[:_MAX_LOADER_WORKERS]
                 stacks = live_stacks.from_outside(child.pid for child in children).values()
                 worker.child_stacks = tuple(each[0] for each in stacks if not isinstance(each, str))
 
-    def _followed(self) -> list[Worker]:
-        """The ranks or, until there are any, their launcher, which may wait for the other nodes."""
+    @property
+    def followed(self) -> list[Worker]:
+        """The ranks. While there are none, their launcher, which may wait for other nodes, or else the script."""
         ranks = [worker for worker in self._workers.ranks if worker.gone_at is None]
-        return ranks or [worker for worker in self._workers.alive if worker.is_launcher]
+        return (
+            ranks or [worker for worker in self._workers.alive if worker.is_launcher] or self._workers.drivers
+        )
 
     def _count(self, worker: Worker, elapsed: float) -> Counters | None:
         """Take in the process's counters, and return those from before."""
@@ -194,7 +219,9 @@ class Hangs:
     def _follow_wait(self, worker: Worker, usage: Usage, elapsed: float) -> None:
         track = self._tracks[worker.pid]
         wait, proof = self._wait_of(worker, usage)
-        if wait != track.wait or (wait and usage.uses_network):
+        # While the ranks join, rank 0 polls its own store, whose port is not known yet.
+        is_exchanging = wait and usage.uses_network and (worker.store or wait.call.name not in JOINING)
+        if wait != track.wait or is_exchanging:
             track.has_moved = True
         track.waited = track.waited + elapsed if wait and not track.has_moved else 0
         track.wait, track.proof = wait, proof
@@ -206,7 +233,7 @@ class Hangs:
         has_peers = (worker.identity.world_size or 0) > 1
         if shown and _is_plain_wait(shown, track, counters) and (has_peers or shown.kind != "poll"):
             return shown, Proof.SURE
-        if not usage.has_main_run and (in_thread := _wait_in_thread(worker)):
+        if not usage.is_main_busy and (in_thread := _wait_in_thread(worker)):
             return in_thread, Proof.SURE
         if counters is None or counters.status is None or not has_peers:
             return None, Proof.SURE

@@ -8,11 +8,13 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import psutil
+
 from diagdist.agent import record
 from diagdist.agent.record import Raised
 from diagdist.blame import exits
 from diagdist.blame.failures import Strength, failures_in_order, strength
-from diagdist.blame.waits import Wait, live_state, waiting_in
+from diagdist.blame.waits import JOINING, Wait, live_state, waiting_in
 from diagdist.causes import matching
 from diagdist.logs import states as log_states
 from diagdist.logs.events import Event
@@ -46,6 +48,7 @@ class Snapshot:
     quiet: float = 0.0  # seconds since anything worked
     taken_at: float = 0.0  # by the monotonic clock
     waits_since: float | None = None  # by the wall clock
+    has_all_callers: bool = False
 
     def is_outlived(self, workers: Workers, now: float) -> bool:
         """Whether every rank that waited then has made further calls since."""
@@ -70,6 +73,7 @@ class Snapshot:
 
 def take_snapshot(workers: Workers, hangs: Hangs, now: float) -> Snapshot:
     seen = _current_states(workers, hangs.waits, hangs.working)
+    still_for = hangs.longest_wait if hangs.waits else hangs.quiet_seconds
     return Snapshot(
         states=seen,
         histories={worker.pid: saved for worker in workers.ranks if (saved := worker.history)},
@@ -83,7 +87,9 @@ def take_snapshot(workers: Workers, hangs: Hangs, now: float) -> Snapshot:
         seconds=hangs.longest_wait,
         quiet=hangs.quiet_seconds,
         taken_at=now,
-        waits_since=time.time() - hangs.longest_wait if hangs.waits else None,
+        has_all_callers=any(wait.call.name in JOINING for wait in hangs.waits.values())
+        and _has_all_callers(workers),
+        waits_since=time.time() - still_for if still_for else None,
     )
 
 
@@ -107,8 +113,34 @@ def of_snapshot(workers: Workers, snapshot: Snapshot) -> NodeView:
         waited=snapshot.seconds,
         waits_since=snapshot.waits_since,
         quiet=snapshot.quiet,
+        has_all_callers=snapshot.has_all_callers,
         has_watchdog=any(worker.counters and worker.counters.uses_gpu for worker in workers.ranks),
     )
+
+
+def _has_all_callers(workers: Workers) -> bool:
+    """Whether rank 0 holds the store at which the ranks meet, and nobody but the ranks here is connected to it."""
+    first = next((worker for worker in workers.ranks if worker.rank == 0), None)
+    if first is None or first.store:
+        return False
+    try:
+        sockets = {
+            w.pid: w.process.net_connections("tcp") for w in workers.ranks if w.process and not w.gone_at
+        }
+    except psutil.Error:
+        return False
+    listening = {each.laddr.port for each in sockets.get(first.pid, ()) if each.laddr and not each.raddr}
+    callers, called = set(), set()
+    for pid, connections in sockets.items():
+        for each in connections:
+            if not (each.laddr and each.raddr):
+                continue
+            if pid == first.pid and each.laddr.port in listening:
+                callers.add(each.raddr.port)
+            else:
+                called.add((pid, each.laddr.port))
+    calls_itself = any((first.pid, port) in called for port in callers)  # which tells a store from gloo
+    return calls_itself and callers <= {port for _, port in called}
 
 
 def of_failure(workers: Workers, log: Reader, before: Snapshot) -> NodeView:
@@ -177,8 +209,13 @@ def _has_gone_on(worker: Worker, error: Raised) -> bool:
 
 
 def _current_states(workers: Workers, waits: Mapping[int, Wait], working: Collection[int]) -> list[RankState]:
-    """What each rank does now, and each other process that waits in a collective."""
+    """What each rank does now, and each other process that waits in a collective or may hold the job up."""
     shown = [*workers.ranks, *(workers[pid] for pid in waits if workers[pid].rank is None)]
+    has_live_rank = any(worker.gone_at is None for worker in workers.ranks)
+    for driver in workers.drivers:
+        is_serving = driver.obstacle is not None and driver.obstacle.kind == "requests"
+        if driver.pid not in waits and driver.threads and (is_serving or not has_live_rank):
+            shown.append(driver)
     return [_current(worker, waits.get(worker.pid), worker.pid in working) for worker in shown]
 
 
@@ -215,8 +252,13 @@ def _current(worker: Worker, wait: Wait | None, is_computing: bool) -> RankState
     if worker.gone_at is not None:
         return _death(worker) or replace(_blank(worker), kind="finished")
     # The wait may be in another thread than the main one.
-    stack = next((each for each in worker.threads if wait and waiting_in(each) == wait), worker.stack)
-    state = live_state(_blank(worker), stack, wait, is_computing)
+    stack = next((each for each in worker.threads if wait and waiting_in(each) == wait), None)
+    state = live_state(_blank(worker), stack or worker.telling_stack, wait, is_computing)
+    obstacle = worker.obstacle
+    if obstacle and not is_computing and (not wait or obstacle.kind in ("stopped", "store-key")):
+        if obstacle.kind == "stopped":  # whatever call it is in, it waits for nobody
+            return replace(state, kind="idle", collective=None, obstacle=obstacle)
+        return replace(state, obstacle=obstacle)
     saved = worker.history if wait and not wait.call.name else None
     if state.collective and saved and saved.history.unfinished:  # its stack does not say what it waits for
         call, sequence, *_ = saved.history.unfinished[0]
@@ -278,8 +320,11 @@ def _death(worker: Worker) -> RankState | None:
     if worker.has_raised or code in _STOPPING_SIGNALS:
         return None
     if code is not None and code < 0:
+        if exits.cause_of(code) == "worker-killed" and worker.gauge:
+            memory = worker.gauge.at_death()
+            state = replace(state, memory=memory, is_oom_kill=bool(memory.oom_kills))
         return replace(
-            _with_stack(state, worker.stack),
+            _with_last_stack(state, worker),
             kind=exits.kind_of(code),
             cause=exits.cause_of(code) or "worker-crashed",
             is_doubtful=exits.is_abort(code),
@@ -288,9 +333,18 @@ def _death(worker: Worker) -> RankState | None:
         return replace(state, kind="exited", cause="worker-exited")
     if code is None and worker.rank is not None and not worker.ended_at:
         return replace(
-            _with_stack(state, worker.stack), kind="vanished", cause="worker-exited", is_doubtful=True
+            _with_last_stack(state, worker), kind="vanished", cause="worker-exited", is_doubtful=True
         )
     return None
+
+
+def _with_last_stack(state: RankState, worker: Worker) -> RankState:
+    """A process that was killed has left none, but it may have been looked at while it stood still."""
+    if not (worker.stack and worker.gone_at):
+        return state
+    return replace(
+        _with_stack(state, worker.stack), stack_age=max(round(worker.gone_at - worker.looked_at), 1)
+    )
 
 
 def _with_stack(state: RankState, stack: stacks.Stack) -> RankState:

@@ -11,7 +11,9 @@ import psutil
 
 from diagdist.agent import record
 from diagdist.agent.record import Counters, Failures, Identity, Raised
+from diagdist.model.report import Obstacle
 from diagdist.model.stacks import Stack
+from diagdist.observe.memory import Gauge
 from diagdist.processes import trees
 from diagdist.processes.live_stacks import Threads
 from diagdist.processes.records import Exit, Records
@@ -48,11 +50,16 @@ class Worker:
     failures: Failures = field(default_factory=Failures)
     counters: Counters | None = None
     rank: int | None = None
+    has_spawned_ranks: bool = False
     exit_code: int | None = None  # as its parent saw it
     gone_at: float | None = None
     moved_at: float = 0.0  # when it was last seen to have issued a call
-    # These two are taken only while it stands still, and are dropped with its next call.
+    gauge: Gauge | None = None  # of a rank's memory
+    # These are taken only while it stands still, and are dropped with its next call.
     threads: Threads = ()
+    looked_at: float = 0.0
+    obstacle: Obstacle | None = None
+    telling_stack: Stack = ()  # that of the thread or the child that holds it up
     child_stacks: tuple[Stack, ...] = ()  # of its data loader's workers
     _history: tuple[int, record.History, Saved] | None = None  # with the time of its file
 
@@ -95,6 +102,8 @@ class Worker:
 
     @property
     def is_in_debugger(self) -> bool:
+        if self.obstacle and self.obstacle.kind == "debugger":
+            return True
         return any(_DEBUGGER.search(frame.file) for frame in self.stack)
 
     @property
@@ -125,8 +134,12 @@ class Worker:
         self.failures = self.records.failures(self.pid) or self.failures
         counters = self.records.counters(self.pid) or self.counters
         if counters and (self.counters is None or counters.issued != self.counters.issued):
-            self.moved_at, self.threads, self.child_stacks = now, (), ()
+            self.moved_at, self.obstacle = now, None
+            self.threads = self.child_stacks = self.telling_stack = ()
         self.counters = counters
+        if self.process and self.rank is not None and self.gone_at is None:
+            self.gauge = self.gauge or Gauge(self.process)
+            self.gauge.read()
 
 
 class Workers:
@@ -202,11 +215,26 @@ class Workers:
         return [worker for worker in self.all if worker.gone_at is None]
 
     @property
+    def drivers(self) -> list[Worker]:
+        """The live processes that have imported torch, are no ranks or launchers, and were not started by one."""
+        found = []
+        for worker in self.alive:
+            parent = self.parent_of(worker)
+            is_first = parent is None or parent.gone_at is not None
+            if worker.is_own and worker.rank is None and not worker.is_launcher and is_first:
+                found.append(worker)
+        return found
+
+    @property
     def is_leaving(self) -> bool:
         return any(worker.failures.is_leaving for worker in self.alive)
 
     def parent_of(self, worker: Worker) -> Worker | None:
         return self.get(worker.identity.parent)
+
+    def rank_of(self, pid: int) -> int | None:
+        worker = self.get(pid)
+        return worker.rank if worker else None
 
     def note_exit(self, pid: int, code: int) -> None:
         """For the command, whose parent has no agent."""
@@ -258,7 +286,9 @@ class Workers:
         is_inherited = parent and parent.identity.claimed_rank == claimed and not parent.is_launcher
         if worker.identity.rank is not None:
             worker.rank = worker.identity.rank
-        elif worker.is_launcher:
+            if parent and is_inherited and parent.identity.rank is None:  # it only starts ranks, under mpirun
+                parent.has_spawned_ranks = True
+        elif worker.is_launcher or worker.has_spawned_ranks:
             worker.rank = None
         elif worker.rank is None and not is_inherited:
             worker.rank = claimed

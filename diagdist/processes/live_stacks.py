@@ -23,6 +23,7 @@ from diagdist.report.sanitize import one_line
 
 Threads = tuple[Stack, ...]  # the main thread first
 
+MAX_FRAMES = 100  # of a stack that faulthandler has written
 _SPY_SECONDS = 20
 _SPIES_AT_ONCE = 8
 _ANSWER_SECONDS = 2
@@ -58,13 +59,29 @@ def from_outside(pids: Iterable[int]) -> dict[int, Threads | str]:
     return found
 
 
-def _start_spy(pid: int) -> "subprocess.Popen[bytes] | str":
+def variables(pid: int) -> dict[str, str]:
+    """The main thread's local variables, as py-spy shows them. An inner frame's hide an outer one's."""
+    spy = _start_spy(pid, "--locals")
+    if isinstance(spy, str):
+        return {}
+    try:
+        threads = json.loads(spy.communicate(timeout=_SPY_SECONDS)[0])
+        main = next((thread for thread in threads if thread.get("os_thread_id") == pid), threads[-1])
+        return {
+            each["name"]: each["repr"] or "" for frame in main["frames"][::-1] for each in frame["locals"]
+        }
+    except (subprocess.TimeoutExpired, ValueError, LookupError, TypeError):
+        spy.kill()
+        return {}
+
+
+def _start_spy(pid: int, *flags: str) -> "subprocess.Popen[bytes] | str":
     program = py_spy()
     if program is None:
         return "it is not installed"
     try:
         return subprocess.Popen(
-            [program, "dump", "--json", "--nonblocking", "--pid", str(pid)],
+            [program, "dump", "--json", "--nonblocking", *flags, "--pid", str(pid)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -17,6 +17,7 @@ from diagdist.recorder import parsing
 from diagdist.recorder.entries import Reader, common_name
 
 _OTHER_HALF = {"send": "recv", "recv": "send"}
+_ISSUE_SECONDS = 1  # from the start of a call to its entry
 _RANK_TEST = re.compile(
     r"(?i)(?<![a-z])(rank|master|chief|leader|primary)(?![a-z])|main_process|is_main|is_root|process_zero"
     r"|global_zero|process_index"
@@ -60,12 +61,29 @@ def _recorded(saved: record.History, reader: Reader) -> History:
         groups[name] = Group("" if description == "undefined" else description, tuple(ranks))
     entries = [entry for dump in dumps for entry in reader.entries(dump, groups)]
     entries = [entry for entry in entries if entry.is_finished or not _is_captured(entry.time, saved)]
+    _add_roots(entries, saved, groups)
     if len(dumps) > 1:
         entries.sort(key=lambda entry: entry.time or 0)
     if saved.has_failed and entries and all(entry.is_finished for entry in entries):
         entries[-1] = entries[-1]._replace(is_finished=False)
     is_whole = bool(dumps) and all(dump["first_record"] == 0 for dump in dumps)
     return History(rank=saved.rank, entries=entries, groups=groups, is_whole=is_whole)
+
+
+def _add_roots(entries: list[Entry], saved: record.History, groups: Mapping[str, Group]) -> None:
+    """The agent has noted each root just before the call, so it belongs to the group's next entry."""
+    rooted: dict[tuple[Call, int], Call] = {}
+    timed = [(entry.time, place) for place, entry in enumerate(entries) if entry.time]
+    timed.sort()
+    for at, name, group, root in saved.roots:
+        later = (place for time, place in timed if time >= at and entries[place].call.channel.group == group)
+        place, members = next(later, None), groups[group].ranks or ()
+        if place is None or at < timed[0][0] - _ISSUE_SECONDS or root not in range(len(members)):
+            continue
+        call = entries[place].call
+        if call.name == name:
+            call = rooted.setdefault((call, root), replace(call, root=members[root]))
+            entries[place] = entries[place]._replace(call=call)
 
 
 def _is_captured(time: float | None, saved: record.History) -> bool:

@@ -62,6 +62,7 @@ def _packed_call(call: Call, frames: Sequence[int]) -> PackedCall:
         shapes=shapes,
         dtype=call.dtype,
         peer=call.peer,
+        root=call.root,
         frames=tuple(frames),
         is_backward=call.is_backward,
     )
@@ -110,10 +111,11 @@ def _unpacked(
             shapes=packed.shapes,
             dtype=packed.dtype,
             peer=packed.peer,
+            root=packed.root,
             stack=stack,
             is_backward=packed.is_backward,
         )
-        key = call.name, call.channel, call.shapes, call.dtype, call.peer, stack, call.is_backward
+        key = call.name, call.channel, call.shapes, call.dtype, call.peer, call.root, stack, call.is_backward
         calls.append(known_calls.setdefault(key, call))
     for group in node.groups:
         if group not in known_groups:

@@ -160,7 +160,7 @@ def as_table(calls: Calls) -> Table:
 def describe_call(call: RecordedCall) -> str:
     words = [call.name]
     if call.peer is not None:
-        words.append(f"{'to' if call.name == 'send' else 'from'} {call.peer}")
+        words.append(f"{'to' if call.name in ('send', 'reduce', 'gather') else 'from'} {call.peer}")
     if call.shape is not None:
         words.append(f"{call.dtype}[{','.join(map(str, call.shape))}]")
     if call.group:

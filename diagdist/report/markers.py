@@ -25,21 +25,29 @@ class Verdict:
     cause: str
     culprits: tuple[int, ...] = ()
     host: str | None = None
+    action: str | None = None
     seen: str = ""
 
 
-def end_line(report: Report, with_summary: bool) -> str:
+def verdict_of(report: Report, with_summary: bool = True) -> Verdict | None:
     failures = (found.root for found in findings(report) if found.root.status == "fail")
     root = next((result for result in failures if result.cause), None)
     if root is None or root.cause is None:
-        return END
-    verdict = Verdict(
+        return None
+    return Verdict(
         command=report.command,
         cause=root.cause,
         culprits=root.culprits[:_MAX_CULPRITS],
         host=root.host,
+        action=root.action,
         seen=one_line(root.summary, _SUMMARY_CHARACTERS) if with_summary else "",
     )
+
+
+def end_line(report: Report, with_summary: bool) -> str:
+    verdict = verdict_of(report, with_summary)
+    if verdict is None:
+        return END
     return f"{END}: {json.dumps({name: value for name, value in asdict(verdict).items() if value})}"
 
 

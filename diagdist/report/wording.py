@@ -46,3 +46,7 @@ def redaction_notice(count: int | None) -> str:
         return "It is NOT redacted."
     hidden = f"Redaction hid {count} {'name or secret' if count == 1 else 'names and secrets'}"
     return f"{hidden}. It can miss some, so read the report before you share it."
+
+
+def size_of(count: int) -> str:
+    return f"{count / 2**30:.1f} GB" if count >= 2**30 else f"{count / 2**20:.0f} MB"

@@ -1,6 +1,6 @@
 """How the nodes of one job come to one verdict, through the job's own store.
 
-While the job is healthy, each node reads one counter a second. A node that sees trouble opens a round, and
+While the job is healthy, each node only polls two counters. A node that sees trouble opens a round, and
 the first to do so is its judge. Every node puts in its view, the judge reads them all and puts in the verdict,
 and every node reads that. So the work grows with the number of nodes, and not with its square.
 """
@@ -17,6 +17,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from diagdist.blame.verdicts import Verdict
+from diagdist.model.overview import Overview, Row
 from diagdist.model.report import NodeView, RankState
 from diagdist.recorder import packing
 from diagdist.recorder.live import Saved
@@ -26,7 +27,9 @@ from diagdist.watch.signals import HELPERS
 PREFIX = "diagdist/1/"
 MAX_BYTES = 2**19  # of one value
 MAX_NODES = 100_000
-POLL_SECONDS = 1.0
+POLL_SECONDS, QUICK_POLL_SECONDS = 1.0, 0.4
+_FEW_NODES = 32  # these poll quickly, so that `status` answers at once
+_ROWS_SECONDS = 4
 ANSWER_SECONDS = 20  # without a further answer, after which the other nodes count as lost
 _JOIN_SECONDS = 15  # by which one node may link later than another
 _STEP_SECONDS = 0.25
@@ -119,6 +122,9 @@ class Exchange:
         self._world_size, self._joined_at = own.world_size or 0, time.monotonic()
         if self._holds_store:
             self._put("holder", own)
+        self._overviews = self._add("overviews")  # the last request that it knows of
+        is_small = self._world_size <= _FEW_NODES * len(own.ranks)
+        self.poll_seconds = QUICK_POLL_SECONDS if is_small else POLL_SECONDS
         self._round = 1
         while self._add(f"{self._round}/verdict?"):  # these were before this node's time
             self._round += 1
@@ -128,6 +134,30 @@ class Exchange:
         if not (self._holds_store or self.store_holder):
             self.store_holder = next(self._get(NodeView, ["holder"]))
         return self._add(f"{self._round}/opened") > 0
+
+    def is_asked_for_rows(self) -> bool:
+        before, self._overviews = self._overviews, self._add("overviews")
+        return self._overviews > before
+
+    def give_rows(self, rows: tuple[Row, ...]) -> None:
+        self._put(f"rows/{self._number}", Overview(request=self._overviews, rows=rows))
+
+    def others_rows(self) -> tuple[Row, ...]:
+        """From the other nodes that answer in time."""
+        request = self._overviews = self._add("overviews", 1)
+        numbers = range(1, min(self._add("nodes"), MAX_NODES) + 1)
+        late = [number for number in numbers if number != self._number]
+        rows: list[Row] = []
+        deadline, gone = time.monotonic() + _ROWS_SECONDS, self._add("left")
+        while len(late) > gone and time.monotonic() < deadline:
+            time.sleep(0.05)
+            for number, answer in zip(
+                list(late), self._get(Overview, [f"rows/{n}" for n in late]), strict=True
+            ):
+                if answer and answer.request >= request:
+                    late.remove(number)
+                    rows += answer.rows
+        return tuple(rows)
 
     def take_part(self, view: Callable[[], NodeView], judge: Judge) -> Verdict | None:
         """Open a round, or join the one that is open. None if its judge is lost."""

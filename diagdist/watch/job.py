@@ -21,6 +21,7 @@ from diagdist.watch.signals import Signals, Witness
 from diagdist.watch.watcher import Settings, Watcher
 
 LOOK_SECONDS = 1
+_STATUS_SECONDS = 0.25  # within which `diagdist status` is noticed
 _CTRL_C_SECONDS = 60  # for which a Ctrl-C explains the job's end
 _LAST_SIGNAL_SECONDS = 0.05
 _PARTS = (Part.CRASHES, Part.FAILURES, Part.CALLS)
@@ -96,7 +97,8 @@ def _wait(child: "subprocess.Popen[bytes]", caught: Signals, watcher: Watcher) -
         if is_over:  # the signal that ended it may only now reach us
             number = caught.next(_LAST_SIGNAL_SECONDS if child.returncode else 0)
         else:
-            number = caught.next(max(next_look - time.monotonic(), 0))
+            number = caught.next(min(max(next_look - time.monotonic(), 0), _STATUS_SECONDS))
+            watcher.guarded(watcher.answer_status)
         if number == signal.SIGINT:
             interrupts.append(time.monotonic())
             next_look = 0

@@ -85,8 +85,11 @@ class LocalJob:
         wait, last = self.hangs.longest_wait, self._last_wait
         if not self.is_whole or self._has_unreaped_rank() or self.workers.follows_stop(time.time()):
             return
-        if wait and not (wait < last.seconds and last.is_unanswered(self.workers, self.clock())):
+        is_still = wait or self.hangs.quiet_seconds
+        if is_still and not (wait < last.seconds and last.is_unanswered(self.workers, self.clock())):
             self._last_wait = self.snapshot()
+        elif not (is_still or last.seconds):  # it was only idle, and has gone on
+            self._last_wait = Snapshot()
         is_alive = all(worker.gone_at is None or worker.ended_at for worker in self.workers.ranks)
         if self.workers.is_one_of_several and is_alive:  # another node may be waiting for this one
             self._last_whole = self.snapshot()
@@ -163,7 +166,8 @@ class LocalJob:
 
     def _look_again(self) -> Snapshot:
         """For a verdict, which shows each rank's stack as it is now."""
-        self.hangs.take_stacks([worker for worker in self.workers.ranks if worker.gone_at is None])
+        ranks = [worker for worker in self.workers.ranks if worker.gone_at is None]
+        self.hangs.take_stacks([*ranks, *self.workers.drivers])
         return self.snapshot()
 
     def _has_unreaped_rank(self) -> bool:

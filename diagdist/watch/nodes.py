@@ -6,7 +6,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -16,13 +16,13 @@ from diagdist.agent.record import KEEP_STORE
 from diagdist.blame import verdicts
 from diagdist.blame.evidence import Evidence
 from diagdist.blame.verdicts import Verdict
+from diagdist.model.overview import Row
 from diagdist.model.report import NodeView
 from diagdist.observe import views
 from diagdist.observe.workers import REAP_SECONDS, Worker
 from diagdist.processes import trees
 from diagdist.processes.records import HISTORY_SECONDS
 from diagdist.recorder import live, packing
-from diagdist.watch import exchange
 from diagdist.watch.exchange import Exchange, Judge, Store, StoreLost
 from diagdist.watch.local import LocalJob
 
@@ -32,6 +32,7 @@ _SETTLE_SECONDS = 1  # so that a failure that the others have noticed is noticed
 _VIEW_SECONDS = 60
 _FINAL_SECONDS = 90
 _LEAVE_SECONDS = 3
+_ROWS_SECONDS = 5
 
 
 class Nodes:
@@ -76,6 +77,23 @@ class Nodes:
             return None
         self._is_asked = False
         return self._failure or self.judge_alone(self._limit)
+
+    def all_rows(self, own: Callable[[], tuple[Row, ...]]) -> tuple[Row, ...]:
+        """This node's, and those of the nodes that are linked to it."""
+        peers = self._peers
+        if peers is None or peers.state is not Link.CONNECTED:
+            return own()
+        peers.ask_for_rows()
+        rows = own()
+        peers.give_rows(rows)  # another node may be asking at the same time
+        with contextlib.suppress(queue.Empty):
+            return rows + peers.others_rows.get(timeout=_ROWS_SECONDS)
+        return rows
+
+    def give_rows(self, own: Callable[[], tuple[Row, ...]]) -> None:
+        """If another node has asked for them."""
+        if self._peers and self._peers.are_rows_wanted:
+            self._peers.give_rows(own())
 
     def last_look(self, has_failed: bool) -> Verdict | None:
         """The verdict of a round that this node has answered."""
@@ -202,6 +220,9 @@ class Peers:
         self._views: queue.SimpleQueue[NodeView] = queue.SimpleQueue()
         self._wake = threading.Event()
         self._is_asking = False
+        self.are_rows_wanted = self._wants_rows = False  # by another node, and by this one
+        self._own_rows: queue.SimpleQueue[tuple[Row, ...]] = queue.SimpleQueue()
+        self.others_rows: queue.SimpleQueue[tuple[Row, ...]] = queue.SimpleQueue()
         self._last_view: NodeView | None = None
         # While this file exists, a failing process that may hold the store stays for a moment.
         self._keep_store = folder / KEEP_STORE
@@ -218,6 +239,15 @@ class Peers:
     def answer(self, view: NodeView) -> None:
         self.called_at = None
         self._views.put(view)
+
+    def ask_for_rows(self) -> None:
+        self.others_rows, self._wants_rows = queue.SimpleQueue(), True
+        self._wake.set()
+
+    def give_rows(self, rows: tuple[Row, ...]) -> None:
+        self.are_rows_wanted = False
+        self._own_rows.put(rows)
+        self._wake.set()
 
     def next_verdict(self) -> Verdict | None:
         return None if self._verdicts.empty() else self._verdicts.get()
@@ -253,9 +283,19 @@ class Peers:
                     self._verdicts.put(verdict)
                 self._is_asking = self.is_in_round = False
             self.store_holder = link.store_holder
-            self._wake.wait(exchange.POLL_SECONDS)
+            self._trade_rows(link)
+            self._wake.wait(link.poll_seconds)
             self._wake.clear()
         link.leave(self._last_view)
+
+    def _trade_rows(self, link: Exchange) -> None:
+        if link.is_asked_for_rows():
+            self.are_rows_wanted = True
+        while not self._own_rows.empty():
+            link.give_rows(self._own_rows.get())
+        if self._wants_rows:
+            self._wants_rows = False
+            self.others_rows.put(link.others_rows())
 
     def _view(self) -> NodeView:
         self.called_at = time.monotonic()

@@ -6,7 +6,7 @@
 import enum
 from dataclasses import dataclass, replace
 
-from diagdist.blame.verdicts import LONG_WAIT_SECONDS, VerdictKind, kind_of_wait
+from diagdist.blame.verdicts import DEADLOCK_SECONDS, LONG_WAIT_SECONDS, VerdictKind, kind_of_wait
 
 IDLE_AFTER_CTRL_C = 6  # a job that is saving a checkpoint is left to finish
 SHUTDOWN_SECONDS = 60  # from a rank's timeout to the launcher's exit
@@ -16,8 +16,12 @@ class State(enum.Enum):
     WELL = enum.auto()
     CUT_OFF = enum.auto()  # this node does nothing, and cannot ask the others whether they wait for it
     NOTICED = enum.auto()  # a long wait has been reported, during which the job may be working
+    DEADLOCKED = enum.auto()  # a deadlock has been reported, before --hang-after
     HUNG = enum.auto()  # a hang has been reported
     INTERRUPTED = enum.auto()  # Ctrl-C has come while the job stood still
+
+
+REPORTED = (State.NOTICED, State.DEADLOCKED, State.HUNG)
 
 
 class Action(enum.Enum):
@@ -25,6 +29,7 @@ class Action(enum.Enum):
     ASK = enum.auto()  # for a verdict, which comes with a later look
     SAVE_VIEW = enum.auto()
     GIVE_NOTICE = enum.auto()
+    REPORT_DEADLOCK = enum.auto()
     REPORT_HANG = enum.auto()
     TAKE_BACK = enum.auto()
     JUDGE_NOW = enum.auto()  # before Ctrl-C takes the evidence away
@@ -39,6 +44,7 @@ class Look:
     quiet: float = 0.0  # seconds since anything worked
     has_waits: bool = False
     has_failed_rank: bool = False
+    has_live_rank: bool = True
     is_cut_off: bool = False  # the job has other nodes, and there is no link to them
     is_debugged: bool = False
     interrupts: int = 0  # the recent Ctrl-Cs
@@ -60,7 +66,7 @@ class Memory:
 
 def step(memory: Memory, look: Look, now: float) -> tuple[Memory, Action]:
     """`now` is by a monotonic clock."""
-    if look.waited >= memory.limit:
+    if look.waited >= memory.limit or _own_kind(memory, look) != "nothing":
         memory = replace(memory, waited_at=now)
     if memory.state is State.INTERRUPTED:
         return _after_ctrl_c(memory, look)
@@ -70,7 +76,7 @@ def step(memory: Memory, look: Look, now: float) -> tuple[Memory, Action]:
     if look.verdict:
         memory = replace(memory, judged_at=now, judged_as=_own_kind(memory, look))
         return _at_verdict(memory, look)
-    if memory.state in (State.NOTICED, State.HUNG):
+    if memory.state in REPORTED:
         return _after_report(memory, look, now)
     return _before_report(memory, look, now)
 
@@ -80,16 +86,15 @@ def _before_report(memory: Memory, look: Look, now: float) -> tuple[Memory, Acti
         action = Action.SAVE_VIEW if memory.state is State.WELL else Action.NONE
         return replace(memory, state=State.CUT_OFF), action
     memory = replace(memory, state=State.WELL)
-    if look.waited >= memory.limit:
+    if look.waited >= memory.limit or _own_kind(memory, look) != "nothing":
         return memory, _ask_if_due(memory, look, now)
     return memory, Action.NONE
 
 
 def _after_report(memory: Memory, look: Look, now: float) -> tuple[Memory, Action]:
-    if look.waited >= memory.limit:
-        has_got_worse = memory.state is State.NOTICED and look.quiet >= memory.limit
-        return memory, _ask_if_due(memory, look, now) if has_got_worse else Action.NONE
-    if look.quiet >= memory.limit:  # the wait is another node's
+    if look.quiet >= memory.limit:
+        return memory, Action.NONE if memory.state is State.HUNG else _ask_if_due(memory, look, now)
+    if look.waited >= (DEADLOCK_SECONDS if memory.state is State.DEADLOCKED else memory.limit):
         return memory, Action.NONE
     if not look.has_failed_rank:
         return memory, _ask_if_due(memory, look, now)
@@ -99,13 +104,17 @@ def _after_report(memory: Memory, look: Look, now: float) -> tuple[Memory, Actio
 
 
 def _at_verdict(memory: Memory, look: Look) -> tuple[Memory, Action]:
-    was_reported = memory.state in (State.NOTICED, State.HUNG)
-    if look.verdict == "nothing" and was_reported:
+    was_reported = memory.state in REPORTED
+    is_as_before = memory.state is State.DEADLOCKED and look.waited >= DEADLOCK_SECONDS
+    if look.verdict == "nothing" and was_reported and not is_as_before:
         return replace(memory, state=State.WELL), Action.TAKE_BACK
+    if look.verdict == "deadlock" and memory.state not in (State.DEADLOCKED, State.HUNG):
+        return replace(memory, state=State.DEADLOCKED), Action.REPORT_DEADLOCK
     if look.verdict == "notice" and not was_reported:
         return replace(memory, state=State.NOTICED), Action.GIVE_NOTICE
     # A failure is reported when the job ends, unless what is left of the job hangs.
-    is_hung = look.verdict == "hung" or (look.verdict == "failed" and memory.judged_as == "hung")
+    is_rest_hung = memory.judged_as == "hung" and (look.has_waits or look.has_live_rank)
+    is_hung = look.verdict == "hung" or (look.verdict == "failed" and is_rest_hung)
     if is_hung and memory.state is not State.HUNG:
         return replace(memory, state=State.HUNG), Action.REPORT_HANG
     return memory, Action.NONE

@@ -1,24 +1,35 @@
 """Look at a running job once a second, and do what its state calls for."""
 
 import contextlib
+import os
+import shlex
 import socket
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from diagdist.agent.record import Request
 from diagdist.blame import results, verdicts
 from diagdist.blame.sentences import describe_exit
 from diagdist.blame.verdicts import Verdict
+from diagdist.model import overview
+from diagdist.model.overview import Overview, Row
 from diagdist.model.report import NodeView, Report, Result
+from diagdist.observe.overview import rows
 from diagdist.observe.stragglers import Stragglers
 from diagdist.observe.workers import Stop
 from diagdist.report.markers import WAIT_ENDED
+from diagdist.report.sanitize import one_line
+from diagdist.report.wording import counted
+from diagdist.watch import exchange
 from diagdist.watch.local import LocalJob
 from diagdist.watch.nodes import Nodes
 from diagdist.watch.transitions import Action, Look, Memory, State, step
 
 HUNG, INTERRUPTED = 124, 130
+# With these the job may well be healthy, so a notice takes one line, and is not repeated.
+_BRIEF = ("slow-rank-timeout", "server-idle", "job-idle", "process-stopped")
 _Answer = TypeVar("_Answer")
 
 
@@ -31,6 +42,7 @@ class Settings:
     show: Callable[[Report], None]
     save: Callable[[Report], None]  # without a word
     complain: Callable[[str], None]
+    on_verdict: Callable[[Report, Mapping[str, object]], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,11 @@ class Watcher:
         self._began = local.clock()
         self._memory = Memory(limit=settings.hang_after)
         self._hang: _Judged | None = None  # what the states HUNG and INTERRUPTED are about
+        self._noticed: set[Hashable] = set()
+        self._shown: Result | None = None  # the finding of the last full report, while it stands
+        self._overviews = 0  # the last request that has been answered
+        with contextlib.suppress(OSError):
+            (local.folder / overview.FILE).touch()
         self._interrupts = 0
         self._has_complained = False
 
@@ -72,9 +89,35 @@ class Watcher:
         """`interrupts` counts the recent Ctrl-Cs. Returns an exit code if the job is to be ended."""
         self._interrupts = interrupts
         self.local.refresh()
-        self._stragglers.observe(self.local.workers)
+        self._stragglers.observe(self.local.workers, self.local.hangs.waits)
         self.local.remember()
         return self._step(self._nodes.look())
+
+    def answer_status(self) -> None:
+        """If `diagdist status` has asked, here or on another node."""
+        self._nodes.give_rows(self._rows)
+        local = self.local
+        request = Request.OVERVIEW.number(str(local.folder))
+        if request == self._overviews:
+            return
+        self._overviews = request
+        found = self._nodes.all_rows(self._rows)
+        answer = Overview(
+            request=request,
+            pid=os.getpid(),
+            command=shlex.join(self._settings.command),
+            seconds=local.clock() - self._began,
+            world_size=local.workers.world_size,
+            restarts=local.workers.attempt,
+            verdict=f"{self._shown.summary} [{self._shown.cause}]" if self._shown else "",
+            rows=found,
+        )
+        with contextlib.suppress(OSError):
+            (local.folder / overview.FILE).write_text(exchange.encode(answer), encoding="ascii")
+
+    def _rows(self) -> tuple[Row, ...]:
+        self.local.workers.refresh()
+        return rows(self.local.workers, self.local.hangs, self._stragglers)
 
     def before_stop(self, signal_number: int) -> None:
         """A scheduler follows SIGTERM with SIGKILL, which would leave nothing of what this node has seen."""
@@ -92,11 +135,16 @@ class Watcher:
 
     def conclude(self, code: int) -> None:
         """Show the last report, once the command has ended."""
-        if not code and self.state in (State.NOTICED, State.HUNG):
-            self._settings.complain(WAIT_ENDED)
+        if not code:
+            self._take_back()
         ending = self._explain_failure(code) if code else self._explain_success()
         self._nodes.leave(has_failed=bool(code))
-        self._settings.show(self._report(ending))
+        report = self._report(ending)
+        self._settings.show(report)
+        if not code and (restarts := self.local.workers.attempt):
+            self._settings.complain(f"the job succeeded, after {counted(restarts, 'restart')}")
+        if report.count("fail"):
+            self._call_hook(report, code)
 
     def _step(self, verdict: Verdict | None) -> int | None:
         local, hangs = self.local, self.local.hangs
@@ -105,6 +153,7 @@ class Watcher:
             quiet=hangs.quiet_seconds,
             has_waits=bool(hangs.waits),
             has_failed_rank=local.has_failed_rank,
+            has_live_rank=any(worker.gone_at is None for worker in local.workers.ranks),
             is_cut_off=local.workers.is_one_of_several and not self._nodes.is_linked,
             is_debugged=any(worker.is_in_debugger for worker in local.workers.alive),
             interrupts=self._interrupts,
@@ -124,33 +173,76 @@ class Watcher:
             case Action.SAVE_VIEW:
                 self._save_view(f"nothing on this node has worked for {self.local.hangs.quiet_seconds:.0f} s")
             case Action.GIVE_NOTICE:
-                settings.complain(
-                    "some ranks have waited for a long time, but the job may be working, and is left running"
+                self._give_notice(self._report(self._judged(verdict, has_failed=False)))
+            case Action.REPORT_DEADLOCK:
+                self._hang = self._judged(verdict, has_failed=False)
+                then = (
+                    f"will be ended after {settings.hang_after:.0f} s of that"
+                    if settings.kill_on_hang
+                    else "is left running"
                 )
-                settings.show(self._report(self._judged(verdict, has_failed=False)))
+                self._report_hang(self._hang, f"the job is deadlocked, and {then}")
             case Action.REPORT_HANG:
                 self._hang = self._judged(verdict, self.local.has_failed_rank)
                 if settings.kill_on_hang:
                     return HUNG
-                settings.complain("the job seems hung, and is left running")
-                settings.show(self._report(self._hang))
+                self._report_hang(self._hang, "the job seems hung, and is left running")
             case Action.TAKE_BACK:
-                settings.complain(WAIT_ENDED)
+                self._take_back()
             case Action.JUDGE_NOW if self.state is not State.HUNG:
                 self._hang = self._judged(self._nodes.judge_alone(limit=0), has_failed=False)
             case Action.END_JOB:
                 return INTERRUPTED
         return None
 
+    def _give_notice(self, report: Report) -> None:
+        settings, root = self._settings, report.results[0]
+        if root.cause not in _BRIEF:
+            settings.complain(
+                "some ranks have waited for a long time, but the job may be working, and is left running"
+            )
+            settings.show(report)
+            self._shown = root
+            return
+        settings.save(report)
+        key = root.cause, root.culprits, root.site and root.site.function
+        if key not in self._noticed:
+            self._noticed.add(key)
+            settings.complain(f"{one_line(root.summary, 300)}. The job is left running. [{root.cause}]")
+
+    def _report_hang(self, hang: _Judged, headline: str) -> None:
+        report, before = self._report(hang), self._shown
+        root = self._shown = report.results[0]
+        if before and (before.status, before.cause, before.culprits) == (
+            root.status,
+            root.cause,
+            root.culprits,
+        ):
+            return
+        self._settings.complain(headline)
+        self._settings.show(report)
+        self._call_hook(report, code=None)
+
+    def _take_back(self) -> None:
+        if self._shown:
+            self._shown = None
+            self._settings.complain(WAIT_ENDED)
+
+    def _call_hook(self, report: Report, code: int | None) -> None:
+        workers = self.local.workers
+        is_first = not workers.is_one_of_several or any(worker.rank == 0 for worker in workers.ranks)
+        if self._settings.on_verdict:
+            self._settings.on_verdict(report, {"exit_code": code, "is_first_node": is_first})
+
     def _explain_success(self) -> _Judged:
         found = [Result(id="job.exit", status="pass", summary=f"the command {describe_exit(0)}")]
         if slow := self._stragglers.worst():
-            straggler = results.of_straggler(slow.ranks, slow.share, slow.waits, slow.places)
+            straggler = results.of_straggler(slow.ranks, slow.share, slow.waits, slow.places, slow.is_saving)
             found.insert(0, self.local.with_source(replace(straggler, host=socket.gethostname())))
-        return self._unjudged(found, has_failed=False)
+        return self._unjudged([*found, *self.local.earlier_attempts()], has_failed=False)
 
     def _explain_failure(self, code: int) -> _Judged:
-        hang = self._hang if self.state in (State.HUNG, State.INTERRUPTED) else None
+        hang = self._hang if self.state in (State.DEADLOCKED, State.HUNG, State.INTERRUPTED) else None
         is_ours = code == HUNG and self._settings.kill_on_hang
         if hang and hang.verdict.results and (is_ours or self.state is State.INTERRUPTED):
             return hang
@@ -169,7 +261,7 @@ class Watcher:
         so_far = self._unjudged(
             [Result(id="job.exit", status="skip", summary=why)], self.local.has_failed_rank
         )
-        if self._hang and self.state is State.HUNG:
+        if self._hang and self.state in (State.DEADLOCKED, State.HUNG):
             so_far = replace(so_far, verdict=self._hang.verdict)
         self._settings.save(self._report(so_far))
 

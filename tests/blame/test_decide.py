@@ -5,7 +5,7 @@ import pytest
 from diagdist.blame import decide as rules
 from diagdist.blame import results
 from diagdist.blame.evidence import Evidence
-from diagdist.model.report import Collective, Environment, NodeView, RankRange, RankState
+from diagdist.model.report import Collective, Environment, NodeView, Obstacle, RankRange, RankState
 from diagdist.report import json_format
 
 BARRIER = Collective(name="barrier")
@@ -123,6 +123,13 @@ IDLE, JOINS = {"kind": "idle"}, {"kind": "waiting", "collective": Collective(nam
 MISMATCH = {"kind": "raised", "cause": "rank-conditional-collective", "error": "Detected mismatch"}
 OTHER_NODE = (NodeView(host="n1", ranks=(2, 3)),)
 HELD = (RankState(process="rank 1", rank=1, **OWN_ERROR),)
+DONE, BUSY = {"kind": "finished"}, {"kind": "running"}
+
+
+def held(kind, **facts):
+    return {**IDLE, "obstacle": Obstacle(kind=kind, **facts)}
+
+
 # The rule that must answer, its evidence, the cause and the culprits. Those on histories are in test_dumps.py.
 RULE_TABLE = [
     ("lost_node", evidence(WAITS, LOST_PEER, lost=OTHER_NODE), "node-lost", (2, 3)),
@@ -147,6 +154,28 @@ RULE_TABLE = [
     ("victims_error", evidence(*[None] * 18, *[TIMED_OUT] * 6, size=0), "collective-timeout", ()),
     ("victims_error", evidence(*[TIMED_OUT] * 8, *[None] * 8), "collective-timeout", ()),
     ("", evidence(IDLE, IDLE), None, ()),
+    ("stopped_process", evidence(WAITS, held("stopped"), IDLE), "process-stopped", (1,)),
+    ("stopped_process", evidence(TIMED_OUT, held("stopped")), "process-stopped", (1,)),
+    ("stopped_process", evidence(held("stopped"), held("stopped")), "process-stopped", ()),
+    ("own_failure", evidence(OWN_ERROR, held("stopped")), "worker-exception", (0,)),
+    ("never_joined", evidence(JOINS, JOINS, None, has_all_callers=True), "rank-never-joined", (2,)),
+    ("all_wait", evidence(JOINS, JOINS, None), "rendezvous-stalled", ()),
+    ("held_lock", evidence(held("lock", holder=2), held("lock", holder=2), WAITS), "lock-deadlock", (2,)),
+    ("held_lock", evidence(held("lock", holder=1), held("lock", holder=0), WAITS), "lock-deadlock", (0, 1)),
+    ("absent_rank", evidence(held("lock", holder=1), BUSY, WAITS), "slow-rank-timeout", (1,)),
+    ("absent_rank", evidence(held("lock", holder_pid=9), WAITS), "rank-stalled", (0,)),
+    ("stale_build_lock", evidence(held("build-lock"), WAITS), "build-lock-stale", ()),
+    ("absent_rank", evidence(held("build-lock"), BUSY, WAITS), "slow-rank-timeout", (1,)),
+    ("missing_key", evidence(DONE, held("store-key")), "store-key-missing", ()),
+    ("absent_rank", evidence(IDLE, {**held("store-key"), **WAITS}), "rank-stalled", (0,)),
+    ("waits_for_requests", evidence(held("requests"), WAITS), "server-idle", ()),
+    ("absent_rank", evidence(held("requests"), BUSY, WAITS), "slow-rank-timeout", (1,)),
+    ("absent_rank", evidence(WAITS, held("disk")), "disk-stalled", (1,)),
+    ("absent_rank", evidence(WAITS, held("exit")), "rank-left-early", (1,)),
+    ("stalled_exit", evidence(DONE, held("exit"), quiet=99), "exit-stalled", (1,)),
+    ("idle_job", evidence(IDLE, IDLE, quiet=99), "job-idle", ()),
+    ("idle_job", evidence(DONE, IDLE, quiet=99), "job-idle", (1,)),
+    ("idle_job", evidence(IDLE, held("disk"), quiet=99), "disk-stalled", (1,)),
 ]
 
 

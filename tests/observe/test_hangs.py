@@ -6,7 +6,7 @@ import pytest
 from recorded_job import BUSY, IN_BARRIER, IN_CHECKPOINT, IN_SYNCHRONIZE, PARENT, Rank, RecordedJob
 
 from diagdist.agent.record import Identity
-from diagdist.model.report import Frame
+from diagdist.model.report import Frame, Obstacle
 from diagdist.observe.usage import Usage
 from diagdist.watch.transitions import State
 
@@ -16,6 +16,7 @@ GPU_SLEEPS = Rank(uses_gpu=True)
 GPU_SPINS = Rank(IN_SYNCHRONIZE, BUSY, uses_gpu=True)
 GPU_WAITS = replace(GPU_SPINS, issued=6, is_pending=True)
 REPLAYS = replace(GPU_SPINS, runs_python=True)
+STOPPED = Rank(IN_BARRIER, is_silent=True, obstacle=Obstacle(kind="stopped"))
 READS = Usage(uses_files=True, has_main_run=True)
 JOBS = {
     "a stall": ("hung", WAITS, SLEEPS),
@@ -44,6 +45,14 @@ JOBS = {
     "none can be counted": ("well", *[Rank(IN_BARRIER, Usage(has_main_run=True), is_silent=True)] * 2),
     "graphs are replayed": ("well", REPLAYS, REPLAYS),
     "the same, with none recorded": ("well", *[replace(REPLAYS, is_recorded=False)] * 2),
+    "all sleep": ("hung", SLEEPS, SLEEPS),
+    "all poll": ("hung", *[Rank(usage=Usage(has_main_run=True), runs_python=True)] * 2),
+    "one sleeps and one computes": ("well", SLEEPS, replace(SLEEPS, usage=BUSY, runs_python=True)),
+    "all may wait for their GPUs": ("notice", *[replace(GPU_SLEEPS, obstacle=Obstacle(kind="device"))] * 2),
+    "a server": ("notice", WAITS, Rank(obstacle=Obstacle(kind="requests"))),
+    "one is stopped": ("hung", WAITS, STOPPED),
+    "all are paused": ("notice", STOPPED, STOPPED),
+    "one is under gdb": ("notice", WAITS, Rank(obstacle=Obstacle(kind="debugger"))),
     "many short waits": ("well", *[replace(WAITS, calls_a_second=1)] * 2),
 }
 
@@ -60,7 +69,8 @@ def test_a_loop_that_polls_a_future_is_no_wait_for_other_ranks(tmp_path, monkeyp
     (tmp_path / "job.py").write_text("while not upload.done():\n    time.sleep(1)\n")
     polls = Rank((Frame(str(tmp_path / "job.py"), 2, "main"),), Usage(has_main_run=True), runs_python=True)
     job = RecordedJob(tmp_path, monkeypatch, [polls, replace(polls)], kill_on_hang=True)
-    assert (job.go_on(100), job.reports) == (None, [])
+    assert job.go_on(100) == 124
+    assert job.end(124).cause == "job-idle"
 
 
 def test_a_scripts_second_torchrun_is_watched_after_the_first_has_restarted(tmp_path, monkeypatch):

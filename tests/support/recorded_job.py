@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 from diagdist.agent import record
 from diagdist.agent.record import Counters, Failures, Identity, Raised, Request, Status
-from diagdist.model.report import Frame
-from diagdist.observe import hangs, workers
+from diagdist.model.report import Frame, Obstacle
+from diagdist.observe import hangs, obstacles, workers
 from diagdist.observe.usage import Usage
 from diagdist.observe.workers import Stop
 from diagdist.processes import live_stacks, trees
@@ -37,6 +37,7 @@ class Rank:
     is_recorded: bool = True
     runs_python: bool = False
     is_silent: bool = False  # its agent writes nothing
+    obstacle: Obstacle | None = None
 
 
 class RecordedJob:
@@ -49,6 +50,7 @@ class RecordedJob:
         monkeypatch.setattr(trees, "is_alive", lambda process: process.pid in self.processes)
         monkeypatch.setattr(trees, "lineage", lambda pid: [pid, PARENT])
         monkeypatch.setattr(live_stacks, "take", self._take_stacks)
+        monkeypatch.setattr(obstacles, "find", self._find_obstacle)
         monkeypatch.setattr(hangs, "Meter", lambda: SimpleNamespace(measure=self._measure))
         output = SimpleNamespace(size=0, tail="", since=lambda _: b"", has_lost_its_reader=lambda _: False)
         self.local = local.LocalJob(folder, PARENT, list, output, limit, clock=lambda: self.now)
@@ -116,7 +118,13 @@ class RecordedJob:
     def _measure(self, *_, **__):
         return {pid: rank.usage for pid, rank in enumerate(self.ranks, PARENT + 1)}
 
+    def _find_obstacle(self, subject):
+        return (
+            None if subject.process.pid == PARENT else self.ranks[subject.process.pid - PARENT - 1].obstacle
+        )
+
     def _take_stacks(self, _, pids):
+        pids = [pid for pid in pids if pid != PARENT]
         self.looks += len(pids)
         return {pid: (self.ranks[pid - PARENT - 1].stack,) for pid in pids}
 
@@ -124,3 +132,6 @@ class RecordedJob:
 @dataclass(frozen=True)
 class Process:
     pid: int
+
+    def memory_info(self):
+        return SimpleNamespace(rss=2**30)

@@ -332,7 +332,10 @@ def on_a_terminal(script, *typed):
         for prompt, keys in (*typed, (b"the end", b"")):
             start = len(seen)
             while prompt not in seen[start:]:
-                seen += tty.read(1000)
+                try:
+                    seen += tty.read(1000)
+                except OSError:
+                    pytest.fail(f"the shell has ended, after {seen}")
             tty.write(keys)
     return seen.decode()
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 from recorded_job import BUSY, IN_BARRIER, PARENT, Rank, RecordedJob
 
-from diagdist.model.report import Frame
+from diagdist.model.report import Frame, Obstacle
 from diagdist.observe.usage import Usage
 from diagdist.report import terminal
 from diagdist.report.redaction import redact
@@ -64,10 +64,55 @@ def test_a_wait_that_ends_is_taken_back_and_the_next_is_reported_too(stalled):
 def test_a_slow_rank_gets_one_notice_and_is_ended_only_once_it_stands_still(stalled):
     job = stalled(Rank(usage=BUSY, runs_python=True), kill_on_hang=True)
     assert job.go_on(300) is None
-    assert shown(job) == [("warn", "slow-rank-timeout", (1,))]
+    [notice] = job.said
+    assert (job.reports, "rank 1 is working" in notice, notice.endswith("[slow-rank-timeout]")) == (
+        [],
+        True,
+        True,
+    )
     job.ranks[1] = Rank()
     assert job.go_on(28) is None
     assert job.go_on(10) == 124
+
+
+@pytest.mark.parametrize("kill_on_hang", [False, True])
+def test_a_proven_deadlock_is_reported_within_20_s_and_ended_only_after_the_limit(stalled, kill_on_hang):
+    job = stalled(Rank(obstacle=Obstacle(kind="lock", holder=0)), limit=300, kill_on_hang=kill_on_hang)
+    assert job.go_on(20) is None
+    assert shown(job) == [("fail", "lock-deadlock", (0,))]
+    assert (job.go_on(280), job.go_on(60), len(job.reports)) == (None, 124 if kill_on_hang else None, 1)
+
+
+def test_a_server_gets_one_notice_however_often_it_rests(stalled):
+    job = stalled(Rank(obstacle=Obstacle(kind="requests")), kill_on_hang=True)
+    resting = [replace(rank, issued=99) for rank in job.ranks]
+    assert job.go_on(200) is None
+    resume(job)
+    job.go_on(50)
+    job.ranks[:] = resting
+    assert (job.go_on(200), job.reports, [line[-13:] for line in job.said]) == (None, [], ["[server-idle]"])
+
+
+def test_an_idle_job_that_is_stopped_shows_its_ranks_stacks(tmp_path, monkeypatch):
+    job = RecordedJob(tmp_path, monkeypatch, 2, limit=300)
+    job.go_on(30)
+    job.stop()
+    job.raises(PARENT, "SignalException: Process 100 got signal: 15")
+    result = job.end(1)
+    assert (result.cause, [state.frames[0].function for state in result.evidence]) == (
+        "job-idle",
+        ["step"] * 2,
+    )
+
+
+def test_a_killed_rank_has_its_memory_and_its_old_stack_is_marked(stalled):
+    job = stalled(limit=300)
+    job.go_on(10)
+    job.look(gone=[LATE])
+    job.reap(LATE, -signal.SIGKILL)
+    result = job.end(1)
+    assert "It last used 1.0 GB, of a shared limit of " in result.summary
+    assert "this stack is from " in result.evidence[0].stage
 
 
 def test_a_hang_that_somebody_ends_stays_the_verdict(stalled):
@@ -89,7 +134,7 @@ def test_ranks_that_wait_on_for_one_that_has_gone_are_hung(code, cause, stalled)
     job.reap(LATE, code)
     assert job.go_on(50) == 124
     job.watcher.conclude(124)
-    assert shown(job) == [("fail", cause, (1,))]
+    assert set(shown(job)) == {("fail", cause, (1,))}
 
 
 def test_ctrl_c_ends_a_job_that_goes_on_standing_still(stalled):
@@ -154,7 +199,7 @@ WAITING, STILL = Look(waited=100, quiet=0), Look(waited=100, quiet=100)
 @pytest.mark.parametrize(
     ("state", "look", "then", "action"),
     [
-        (State.WELL, Look(quiet=100), State.WELL, Action.NONE),
+        (State.WELL, Look(quiet=100), State.WELL, Action.ASK),
         (State.WELL, Look(quiet=100, verdict="hung"), State.HUNG, Action.REPORT_HANG),
         (State.WELL, Look(verdict="notice"), State.NOTICED, Action.GIVE_NOTICE),
         (State.WELL, replace(WAITING, verdict="failed"), State.WELL, Action.NONE),

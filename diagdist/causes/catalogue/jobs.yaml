@@ -186,6 +186,26 @@
   check: Look for a collective under a test of the rank.
   fixes:
     - text: Make the same calls on every rank, in the same order, outside any test that the ranks can answer differently.
+    - text: >-
+        Call the Trainer's train(), evaluate(), predict() and save_model() on every rank. Test
+        is_world_process_zero() only around what prints or writes their results.
+      checks: [topic.trainer]
+    - text: >-
+        Call self.log(sync_dist=True), all_gather(), save_checkpoint() and validate() on every rank, with the same
+        names in the same order. To log on one rank, pass rank_zero_only=True.
+      checks: [topic.lightning]
+    - text: >-
+        Call gather(), wait_for_everyone() and save_state() on every rank. Test is_main_process only around
+        what prints or writes their results.
+      checks: [topic.accelerate]
+    - text: >-
+        Call the checkpointer's save() and load() on every rank, as often as on the others. For one rank alone,
+        pass no_dist=True.
+      checks: [topic.checkpointer]
+    - text: Call the metric's compute() on every rank, or make it with sync_on_compute=False.
+      checks: [topic.torchmetrics]
+    - text: Call the engine's save_checkpoint(), backward() and step() on every rank.
+      checks: [topic.deepspeed]
   examples:
     - 'RuntimeError: Detected mismatch between collectives on ranks.'
 
@@ -199,6 +219,8 @@
   check: See whether one rank's output goes on while the others are silent.
   fixes:
     - text: If that work should end, do it before the job or raise the timeout of init_process_group. If not, look for an endless loop in that rank's stack.
+    - text: Save with torch.distributed.checkpoint.async_save(), or raise the timeout of init_process_group above the time that saving takes.
+      checks: [topic.saving]
 
 - id: uneven-inputs
   title: The ranks run different numbers of steps or backward passes
@@ -209,6 +231,14 @@
   check: Count the batches on each rank.
   fixes:
     - text: Give every rank the same number of batches, or train inside `with model.join():`. To skip a batch, skip it on all ranks.
+    - text: >-
+        Set trainer.should_stop on all ranks at once, as with trainer.strategy.reduce_boolean_decision(stop,
+        all=False). Give every rank as many batches, and do not return None from training_step() on some only.
+      checks: [topic.lightning]
+    - text: Give every rank as many batches, or set max_steps. A callback must set should_training_stop on all ranks at once.
+      checks: [topic.trainer]
+    - text: Give every rank as many batches, or use join_uneven_inputs(). To leave the loop early, use set_trigger() and check_trigger().
+      checks: [topic.accelerate]
 
 - id: gloo-op-unsupported
   title: This gloo lacks an operation that the code uses
@@ -392,6 +422,8 @@
   action: fix-code
   fixes:
     - text: Make each send match one receive on its peer. For an exchange, use batch_isend_irecv(), or let even ranks send first.
+    - text: Give every stage the same schedule and n_microbatches, and call step() as often on each.
+      checks: [topic.pipelining]
 
 - id: dataloader-stalled
   title: A rank waits for a batch that does not come
@@ -407,6 +439,10 @@
   explanation: Every step ends in a collective, so the job runs at the speed of its slowest rank.
   fixes:
     - text: Spread that work evenly over the ranks. If every rank does the same work there, check that rank's device and its share of the processors.
+    - text: >-
+        Save less often, or asynchronously: with torch.distributed.checkpoint.async_save(), or by copying the state
+        to the CPU and writing it from a thread.
+      checks: [topic.saving]
 
 - id: stack-unchanged
   title: A rank is at full speed, and its stack does not change
@@ -420,7 +456,7 @@
   title: Every rank has issued the same collective, and it does not end
   explanation: >-
     The calls agree in kind, size and dtype, so the job's order of calls is not at fault. That leaves the
-    network or a link between GPUs, or an argument that is not recorded, such as a broadcast's source.
+    network or a link between GPUs, or an argument that was not recorded, such as split sizes.
   fixes:
     - text: Check that the ranks pass the same source, destination or split sizes.
     - text: Put `diagdist doctor` in the place of torchrun, with the same flags, and read the kernel log of each node.
@@ -450,3 +486,93 @@
   action: fix-code
   fixes:
     - text: Look at that rank's stack or its last output. It sleeps, is deadlocked, waits for input or data, or is stuck in native code.
+
+- id: job-idle
+  title: The job does nothing
+  explanation: >-
+    No process computes, reads or writes, and no rank waits for another in a collective. The ranks sleep, poll or
+    wait for something that has not come, so more time will probably not help.
+  action: fix-code
+  fixes:
+    - text: See what that line waits for and who should provide it, and give the wait a timeout.
+
+- id: exit-stalled
+  title: A process has finished its work, and cannot exit
+  explanation: >-
+    At exit, Python waits for every thread that is not a daemon, for its child processes, and until all that was
+    put into a multiprocessing queue has been taken out.
+  action: fix-code
+  fixes:
+    - text: Tell that thread or child to stop and join it, or start it with daemon=True. Empty a queue, or call its cancel_join_thread().
+
+- id: process-stopped
+  title: A process has been stopped by a signal
+  explanation: >-
+    SIGSTOP or Ctrl-Z pauses a process until it gets SIGCONT. So does reading the terminal from the background.
+    It makes no calls meanwhile, and the other ranks wait for it.
+  fixes:
+    - text: Let it go on with `kill -CONT PID`, and find out what stopped it, such as a profiler, a debugger or the scheduler.
+
+- id: disk-stalled
+  title: A process is stuck in the kernel, waiting for a disk
+  explanation: >-
+    It is in an uninterruptible wait (state D), and nothing has woken it. A file system or a device's driver has
+    stopped answering.
+  action: retry
+  fixes:
+    - text: Check the mounts that this line uses and the kernel log of that node, and restart from a checkpoint.
+
+- id: lock-deadlock
+  title: A rank waits while it holds a lock that others need
+  explanation: The other ranks cannot go on without the lock, and its holder does not go on without them.
+  action: fix-code
+  fixes:
+    - text: Release the lock before any collective or other wait, and take several locks in the same order on every rank.
+
+- id: build-lock-stale
+  title: The ranks wait for a build lock that none of them holds
+  explanation: >-
+    torch marks an extension that is being built with a file named `lock`. A job that is killed during the build
+    leaves it behind, and every later job waits for it to go.
+  action: fix-environment
+  fixes:
+    - text: Delete that file, unless another job is building there now. A TORCH_EXTENSIONS_DIR of its own for each job avoids this.
+
+- id: store-key-missing
+  title: Ranks wait for a key that no rank sets
+  explanation: The store's get() and wait() return only once the key is set, and every rank that could set it waits or has ended.
+  action: fix-code
+  fixes:
+    - text: Compare that key with the one that is set, letter for letter and with any prefix. Set it before the next collective.
+
+- id: rank-never-joined
+  title: A rank has never joined the process group
+  explanation: >-
+    init_process_group() returns only when world_size ranks have called rank 0. This one was never started, has
+    another number, or cannot reach rank 0's address.
+  fixes:
+    - text: Make world_size the number of processes that are started, each with a rank of its own. If that rank runs on another node, read its log there.
+
+- id: collective-root-mismatch
+  title: The ranks name different sources or destinations for one collective
+  explanation: Every rank must pass the same src to a broadcast or a scatter, and the same dst to a reduce or a gather. It is a global rank.
+  action: fix-code
+  fixes:
+    - text: Pass the same src or dst on every rank of the group. For one on each node, make a group for each node.
+
+- id: collectives-from-threads
+  title: Two threads use one process group
+  explanation: >-
+    A group pairs its members' calls by their order. When two threads make them, that order differs from rank to
+    rank by chance, so no rank is at fault.
+  action: fix-code
+  fixes:
+    - text: Give the thread a group of its own, made with new_group() on every rank, or make its calls from the main thread.
+    - text: Pass async_save() a process_group of its own, made once on every rank with new_group(backend="gloo").
+      checks: [topic.checkpointer]
+
+- id: server-idle
+  title: The job waits for requests
+  explanation: It runs a server, so having nothing to do may be as it should be. Such a job is never ended.
+  fixes:
+    - text: If it should be at work, see why no request reaches it, and look at its stacks with `diagdist status`.

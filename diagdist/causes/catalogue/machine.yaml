@@ -735,6 +735,8 @@
     - (Rank|[Pp]rocess) \d+ (crashed|exited) with exit code -9\b
   fixes:
     - text: Look for an out-of-memory kill in `dmesg` or the cgroup's memory.events, and give the job more memory. Fewer data loader workers, and loading the model on one rank only, need less.
+    - text: Find out who sent the signal. Look at the logs of the scheduler and of any daemon that guards memory, such as earlyoom.
+      checks: [topic.not-memory]
   examples:
     - ERROR:composer.cli.launcher:Rank 2 crashed with exit code -9.
     - '[812.4] Out of memory: Killed process 4121 (python) total-vm:9kB'
