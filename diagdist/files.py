@@ -16,8 +16,11 @@ def encoding_of(data: bytes) -> str:
     import charset_normalizer  # most commands read no file
 
     logging.getLogger("charset_normalizer").setLevel(logging.WARNING)  # nox would print its notes
-    best = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    return best.encoding if best else "utf_8"
+    found = charset_normalizer.from_bytes(
+        data, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    # All that can decode it, the likeliest first. UTF-8 is hardly ever valid by chance.
+    return min((each.encoding for each in found), key=lambda name: name != "utf_8", default="utf_8")
 
 
 def decode(data: bytes, name: str, limit: int) -> str:

@@ -120,7 +120,7 @@ def last_calls_differ(evidence: Evidence) -> Diagnosis | None:
         return None
     at_fault = ranks_of(comparison.culprits)
     return Diagnosis(
-        cause=_CAUSE_OF_COMPARISON[comparison.kind],
+        cause=matching.refined(_CAUSE_OF_COMPARISON[comparison.kind], evidence.conditions),
         culprits=comparison.culprits,
         victims=tuple(state for state in comparison.compared if state.rank not in at_fault),
         comparison=comparison,
@@ -144,9 +144,9 @@ def own_failure(evidence: Evidence) -> Diagnosis | None:
     key = error_key(first)
     alike = [state for state in evidence.failures if state is not first and error_key(state) == key]
     alike.sort(key=lambda state: state.rank or 0)
-    cause, is_likely = _refined(first, evidence), False
+    cause, is_likely = _refined(first, evidence), first.may_be_caught
     if cause == gpu_memory.TOO_BIG and (memory := gpu_memory.read(first.error)):
-        cause, is_likely = memory.cause, memory.is_likely
+        cause, is_likely = memory.cause, is_likely or memory.is_likely
     return Diagnosis(
         cause=cause, failure=first, culprits=(first, *alike), victims=evidence.victims, is_likely=is_likely
     )

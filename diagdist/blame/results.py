@@ -74,7 +74,8 @@ def of_job(evidence: Evidence, family: str) -> list[Result]:
         # Between two logs there is no order, so a definite error in another one stands by itself.
         is_apart = alike and first.file and first.file not in root_logs
         if not (is_apart and first.stack and strength(first) == Strength.DEFINITE):
-            follower = replace(follower, due_to=found[0].id)
+            is_own = strength(first) != Strength.FOLLOWS and not is_victim(first) and first.kind == "raised"
+            follower = replace(follower, due_to=found[0].id, may_be_unrelated=is_own)
         found.append(follower)
     return found
 

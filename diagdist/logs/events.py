@@ -1,6 +1,7 @@
-"""What a log can show: lines that the catalogue knows, and exceptions, each with whether it ended the job."""
+"""What a log can show: lines that the catalogue knows, and exceptions, each with what it did to its process."""
 
 import builtins
+import enum
 import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -15,9 +16,18 @@ _TEXT_OF_A_COPY = 400
 _UNCAUGHT = re.compile(r"\[rank\d+\]: $")
 _NUMBER = re.compile(r"(?<![-\d])\d+")  # a negative one is an exit code, which tells deaths apart
 
-# Did it end the job? "perhaps" needs a later failure to confirm it, "if-last" a log that shows no progress
-# after it, and "unlikely" a failure just after it.
-Fatality = Literal["yes", "perhaps", "if-last", "unlikely"]
+
+class Fate(enum.IntEnum):
+    """What an error's own lines say of its process, from the surest death on."""
+
+    FATAL = enum.auto()  # it died: the launcher, the kernel or torch's hook for uncaught exceptions says so
+    UNCAUGHT = (
+        enum.auto()
+    )  # a traceback from the top of a program, or a known error that programs do not survive
+    LOGGED = enum.auto()  # the program has printed it, and may or may not have gone on
+    CAUGHT = enum.auto()  # its words say that it was dealt with
+
+
 RankIs = Literal["global", "local", "task"]
 MAX_FRAMES = 40
 HANDLED = re.compile(
@@ -25,6 +35,7 @@ HANDLED = re.compile(
     r"|Waiting in store|\bWARN.*(fail|exception|could not|unable)"
 )
 _OUTERMOST = re.compile(r"in (<module>|_run_module_as_main|_bootstrap|_wrap)$")
+_DEATHS = ("worker-killed", "worker-crashed")
 _TAG = re.compile(r"\[\w+\]:|\(\w+ pid=[^)]*\)|<std\w+>|^[\w.-]*\d: ")
 
 
@@ -39,15 +50,30 @@ class Event:
     stack: str = ""
     is_exception: bool = False
     is_diagnosis: bool = False  # by `diagdist run`, which saw more than the log shows
-    is_fatal: Fatality = "yes"
+    fate: Fate = Fate.FATAL
+    is_from_child: bool = False  # of multiprocessing
     rank_is: RankIs = "global"
     local_rank: int | None = None  # if that is all that the log tells
-    began_with: str = ""  # the first exception of its chain
+    began_with: str = ""  # the first exception of its chain, if that is not this one
+    ended_with: str = ""  # and the last
     attempt: int = 0  # 1 if the launcher has restarted the job before it
     count: int = 1
     last_line: int = 0
     clock: tuple[float, ...] = ()  # the times of its first few lines, in seconds
     kind: Hashable = None  # equal for the same error on different ranks; set by `Events`
+    # These two say how far its launch had got when it last came.
+    steps: int = 0
+    output: int = 0
+    recurs: bool = False  # the job made steps between two of its copies
+    # These two are set once the log has been read.
+    may_be_caught: bool = False
+    is_doubtful: bool = False  # it counts only if nothing says more
+
+    @property
+    def gist(self) -> str:
+        if self.is_exception or self.cause in (None, "worker-crashed", "noise-child-failed-wrapper"):
+            return _NUMBER.sub("", self.text[:80])
+        return ""
 
 
 class Events:
@@ -56,30 +82,32 @@ class Events:
     def __init__(self) -> None:
         self._kinds: dict[Hashable, dict[tuple[int | None, RankIs], Event]] = {}
         self._size = 0
-        self.latest: Event | None = None
 
     def __iter__(self) -> Iterator[Event]:
         events = (event for by_rank in self._kinds.values() for event in by_rank.values())
         return iter(sorted(events, key=lambda event: event.line or 0))
 
-    def add(self, event: Event) -> Event:
-        event.kind = _kind_of(event)
+    def add(self, event: Event) -> None:
+        event.kind = event.cause, event.fate, event.is_diagnosis, event.gist
         if event.kind not in self._kinds and len(self._kinds) >= MAX_KINDS:
             self._thin_out()
         by_rank = self._kinds.setdefault(event.kind, {})
         if same := by_rank.get((event.rank, event.rank_is)):
-            same.count, same.last_line = same.count + 1, event.last_line
+            same.recurs |= event.steps != same.steps
+            same.count, same.last_line = same.count + 1, max(event.last_line, same.last_line)
+            same.steps, same.output = max(event.steps, same.steps), max(event.output, same.output)
             same.clock = (same.clock + event.clock)[:20]
-            return same
+            return
         if first := next(iter(by_rank.values()), None):
             if self._size >= MAX_EVENTS and not event.cause:
-                return event
-            event.kind, event.text = first.kind, event.text[:_TEXT_OF_A_COPY]
+                return
+            event.kind = first.kind
+            if (event.line or 0) > (first.line or 0):
+                event.text = event.text[:_TEXT_OF_A_COPY]
             if event.stack == first.stack:
                 event.stack = first.stack  # one copy serves thousands of ranks
-        by_rank[event.rank, event.rank_is] = self.latest = event
+        by_rank[event.rank, event.rank_is] = event
         self._size += 1
-        return event
 
     def discard(self, event: Event) -> None:
         by_rank = self._kinds.get(event.kind, {})
@@ -98,29 +126,37 @@ class Events:
             seen.add(cause)
 
 
-def _kind_of(event: Event) -> Hashable:
-    gist: Hashable = None
-    if event.is_exception or event.cause in (None, "worker-crashed", "noise-child-failed-wrapper"):
-        # The message of an exception that ends in a colon is still to come.
-        is_unfinished = event.is_exception and not event.cause and event.text.endswith(":")
-        gist = event.line if is_unfinished else _NUMBER.sub("", event.text[:80])
-    return event.cause, event.is_fatal, event.is_diagnosis, gist
-
-
 @dataclass(slots=True)
 class Trace:
     """The traceback that one process is printing."""
 
     last_line: int = -1000
     column: int = 0
-    frames: list[str] = field(default_factory=list)  # the last few
+    frames: list[str] = field(default_factory=list)  # the first, the user's last, and the last few
     rank: int | None = None  # if only its first line says so
     is_announced: bool = False  # by a "Traceback" line; IPython prints no frames that we can read
     is_handled: bool = False
     is_ignored: bool = False
+    is_fatal: bool = False  # the line before it says so
     exception: Event | None = None  # the one that ended it
+    message_column: int = 0
     chained_to: Event | None = None
-    wrapper: Event | None = None  # the exception whose message this traceback is part of
+    before: Event | None = None  # the exception just above it
+    # How far the launch had got when it began.
+    steps: int = 0
+    output: int = 0
+
+    @property
+    def wrapper(self) -> Event | None:
+        """The exception whose message this traceback is part of."""
+        cause = self.before.cause if self.before else None
+        return self.before if cause and causes.catalogue()[cause].is_wrapper else None
+
+    def add_frame(self, frame: str) -> None:
+        self.frames.append(frame)
+        if len(self.frames) > MAX_FRAMES:
+            is_kept = "-packages" not in self.frames[1] and "-packages" in self.frames[2]
+            del self.frames[2 if is_kept else 1]
 
 
 def is_uncaught(prefix: str) -> bool:
@@ -128,50 +164,45 @@ def is_uncaught(prefix: str) -> bool:
     return bool(_UNCAUGHT.search(prefix[-20:]))
 
 
-def of_message(entry: causes.Entry, line: str, position: int) -> Fatality:
+def of_message(entry: causes.Entry, line: str, position: int) -> Fate:
     """For a line that the catalogue knows, and that is no exception."""
     if entry.role not in ("cause", "vague"):
-        return "if-last" if entry.is_survivable else "yes"
+        return Fate.LOGGED if entry.is_survivable else Fate.FATAL
     if " death signal" in line:  # the launcher logs its own end as a warning
-        return "yes"
+        return Fate.FATAL
     if entry.is_survivable:
-        return "unlikely" if HANDLED.search(line[:position].replace("NCCL WARN", "")) else "if-last"
-    is_soft = (
-        is_warning(line[:position]) or HANDLED.search(line) or (entry.generic and "NCCL WARN" not in line)
-    )
-    return "unlikely" if is_soft else "yes"
+        return Fate.CAUGHT if HANDLED.search(line[:position].replace("NCCL WARN", "")) else Fate.LOGGED
+    if is_warning(line[:position]) or HANDLED.search(line) or (entry.generic and "NCCL WARN" not in line):
+        return Fate.CAUGHT
+    return Fate.FATAL if entry.id in _DEATHS or entry.is_reported_by_victims else Fate.UNCAUGHT
 
 
-def of_exception(event: Event, entry: causes.Entry | None, prefix: str, trace: Trace, line: str) -> Fatality:
-    if is_uncaught(prefix):
-        return "yes"
+def of_exception(event: Event, entry: causes.Entry | None, prefix: str, trace: Trace, line: str) -> Fate:
+    if is_uncaught(prefix) or trace.is_fatal:
+        return Fate.FATAL
     has_trace = bool(trace.frames or trace.is_announced)
-    is_torchs = entry is not None and (
-        not entry.generic or "torch" in event.stack or event.text.startswith(("RuntimeError", "torch."))
-    )
     if trace.is_handled or (not has_trace and HANDLED.search(prefix)):
-        return "unlikely"
+        return Fate.CAUGHT
     # A caught exception's traceback begins where it was caught.
-    is_whole = has_trace and (
-        not trace.frames or len(trace.frames) == MAX_FRAMES or bool(_OUTERMOST.search(trace.frames[0]))
-    )
-    if entry and is_torchs:
-        was_logged = bool(re.search(r"[A-Za-z]{4}", _TAG.sub("", prefix))) or bool(
-            trace.is_announced and not is_whole
-        )
-        return "if-last" if entry.is_survivable and was_logged and not is_whole else "yes"
+    is_whole = has_trace and (not trace.frames or bool(_OUTERMOST.search(trace.frames[0])))
+    if entry and (
+        not entry.generic or "torch" in event.stack or event.text.startswith(("RuntimeError", "torch."))
+    ):
+        was_logged = trace.is_announced or bool(re.search(r"[A-Za-z]{4}", _TAG.sub("", prefix)))
+        if entry.is_survivable and was_logged and not is_whole:
+            return Fate.LOGGED
+        return Fate.UNCAUGHT if entry.role in ("cause", "vague") and entry.id not in _DEATHS else Fate.FATAL
     if is_whole:
-        return "perhaps"
-    return (
-        "if-last"
-        if has_trace or (_reads_as_exception(event.text, prefix) and not HANDLED.search(line))
-        else "unlikely"
-    )
+        return Fate.UNCAUGHT
+    is_error = has_trace or (_reads_as_exception(event.text, prefix) and not HANDLED.search(line))
+    return Fate.LOGGED if is_error else Fate.CAUGHT
 
 
 def _reads_as_exception(text: str, prefix: str) -> bool:
     """Whether a line with no traceback names an exception, and not a metric such as `Test Error: 0.3`."""
     name, _, message = text.partition(":")
+    if not name.endswith(("Error", "Exception", "Exit", "Interrupt")):  # argparse's, or a native one
+        return True
     if name == "SystemExit":
         return False
     if hasattr(builtins, name):

@@ -51,6 +51,8 @@ def plain_text(pieces: Iterator[str], name: str) -> Iterator[str]:
             f"{name}: is a JSON document over the limit of {MAX_DOCUMENT // 2**20} MB; export it as text or JSON lines"
         )
     document = _parse(text)
+    if document is None and _is_cut_short(text):
+        raise UsageError(f"{name}: is JSON that is cut short")
     return iter([text if document is None else _in_order(list(_records(document, ())))])
 
 
@@ -190,3 +192,16 @@ def _lines(pieces: Iterator[str]) -> Iterator[list[str]]:
         *lines, pending = (pending[-(2**20) :] + piece).replace("\r\n", "\n").split("\n")
         yield lines
     yield [pending]
+
+
+def _is_cut_short(text: str) -> bool:
+    """Whether it is good JSON as far as it goes."""
+    try:
+        json.loads(text, strict=True)
+    except json.JSONDecodeError as error:
+        return error.msg.startswith("Unterminated") or (
+            error.msg != "Extra data" and len(text.rstrip()) - error.pos < 6
+        )
+    except (ValueError, RecursionError):
+        pass
+    return False

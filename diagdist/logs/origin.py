@@ -1,5 +1,6 @@
 """Which rank and host a line belongs to: from its prefix, its file's name, or the launcher's own words."""
 
+import functools
 import re
 from collections import deque
 from collections.abc import Hashable
@@ -22,19 +23,20 @@ _MAX_PROCESSES = 100_000
 
 _NUMBER, _HOST = "([0-9]{1,6})", r"([A-Za-z][\w.-]{0,80})"
 _TAGS: dict[RankIs, re.Pattern[str]] = {
-    "global": re.compile(
-        rf"\[[Rr]ank ?{_NUMBER}\]:|\(\w+ rank={_NUMBER} |\(Worker_TP{_NUMBER}(?:_EP\d+)? |,mpirank:{_NUMBER},"
-    ),
+    "global": re.compile(rf"\[[Rr]ank ?{_NUMBER}\]:|\(\w+ rank={_NUMBER} |\(Worker_TP{_NUMBER}(?:_EP\d+)? "),
     "local": re.compile(rf"\[(?:default|trainer){_NUMBER}\]:"),
-    # srun, and mpirun before and since Open MPI 5
-    "task": re.compile(rf"^ {{0,5}}{_NUMBER}: |\[(?:[\w.-]{{1,100}}@)?\d+,{_NUMBER}\] ?<std"),
+    # srun, mpirun before and since Open MPI 5, and SageMaker
+    "task": re.compile(
+        rf"^ {{0,5}}{_NUMBER}: |\[(?:[\w.-]{{1,100}}@)?\d+,{_NUMBER}\] ?<std|,mpirank:{_NUMBER},"
+    ),
 }
 _IN_PATH: dict[RankIs, re.Pattern[str]] = {
     "global": re.compile(rf"(?i)(?<!node.)(?<!local.)rank[-_.]?{_NUMBER}(?!\d)"),
     "task": re.compile(rf"(?i)attempt_\d+/{_NUMBER}/|(?:worker|task)[-_.]?([0-9]{{1,2}})(?!\d)"),
     "local": re.compile(rf"(?i)local.rank[-_.]?{_NUMBER}(?!\d)"),
 }
-_SGLANG = rf"\[[\d: .-]{{19,26}} TP{_NUMBER}(?: EP\d+)?\] "
+_HAS_TAG = re.compile(r"\d(?:\]|: |,| |_EP|\))")
+_SGLANG = rf"\[[\d: .-]{{19,26}}(?: [DP]P\d+)* TP{_NUMBER}(?: EP\d+)?\] "
 _IN_TEXT: dict[RankIs, re.Pattern[str]] = {
     "local": re.compile(rf"\blocal_rank: {_NUMBER}"),
     "global": re.compile(
@@ -62,6 +64,7 @@ def _rank(patterns: dict[RankIs, re.Pattern[str]], text: str) -> tuple[int | Non
     )
 
 
+@functools.lru_cache(maxsize=4096)
 def tag(prefix: str) -> tuple[int | None, RankIs]:
     """The last tag before the text counts, since ranks can share a line."""
     return _rank(_TAGS, prefix)
@@ -69,9 +72,11 @@ def tag(prefix: str) -> tuple[int | None, RankIs]:
 
 def writer(prefix: str) -> Hashable:
     """What tells this line's process from others that write to the same log. None if nothing does."""
-    if not prefix.strip():
+    if not _HAS_TAG.search(prefix):
         return None
-    rank, kind = tag(prefix)
+    rank, kind = tag(prefix[-400:])
+    if kind == "local" and (task := _last(_TAGS["task"], prefix)):
+        return task, rank
     # Workers can inherit the prefix of the process that started them.
     processes = (
         _PROCESS.findall(prefix) if "pid=" in prefix and not (kind == "global" and rank is not None) else None
@@ -79,10 +84,10 @@ def writer(prefix: str) -> Hashable:
     return processes[-1] if processes else rank
 
 
-def announcer(prefix: str) -> int | None:
-    """SGLang names the rank only on a traceback's first line."""
-    found = re.search(_SGLANG, prefix) if " TP" in prefix else None
-    return int(found[1]) if found else None
+def announcer(line: str) -> int | None:
+    """SGLang and torch's checkpointer name the rank only on a traceback's first line."""
+    found = re.search(rf"{_SGLANG}|\(RANK {_NUMBER}\)", line) if " TP" in line or "(RANK" in line else None
+    return int(found[1] or found[2]) if found else None
 
 
 def host(line: str) -> str | None:
@@ -102,6 +107,7 @@ class LauncherNotes:
         self._by_local_rank: dict[int, set[int]] = {}
         self._lowest, self._highest = 10**6, 0  # of the global ranks seen
         self._host: str | None = None
+        self._is_in_task = False  # torchrun's own lines have a task's tag
         self._named: tuple[int, int] | None = None  # a rank that the log has just named, and up to which line
 
     def take(self, line: str, number: int) -> None:
@@ -111,6 +117,7 @@ class LauncherNotes:
             self._host = found[1]
         elif found := re.search(rf" rank *: {_NUMBER} \(local_rank: {_NUMBER}", line):
             self._named = int(found[1]), number + 2
+            self._is_in_task |= bool(_TAGS["task"].search(line[: found.start()]))
             self.failed[int(found[1])] = int(found[2]), self._host
             self._learn(int(found[1]), int(found[2]))
         elif (found := _RAY_WORKER.search(line)) and len(self._ray_workers) < _MAX_PROCESSES:
@@ -120,7 +127,8 @@ class LauncherNotes:
         elif found := re.search(r"Sending process (\d+) closing signal", line):
             self._stopped.add(found[1][:9])
         elif found := re.search(rf"GLOBAL_RANK: {_NUMBER}, MEMBER: \d+/{_NUMBER}", line):
-            self.members[int(found[1])] = Event("world-size-mismatch", found[0], file=self._file, line=number)
+            cause = "ranks-duplicated" if int(found[1]) in self.members else "world-size-mismatch"
+            self.members[int(found[1])] = Event(cause, found[0], file=self._file, line=number)
         elif found := re.search(r"Finished writing \w+ debug info to (\S+)", line):
             self.dumps.append(found[1])
         elif "All distributed processes" in line:
@@ -154,7 +162,7 @@ class LauncherNotes:
             if is_local and (self._bases or event.rank_is == "local"):
                 local, event.rank = event.rank, self._global_rank(event.rank)
                 event.local_rank = local if event.rank is None else None
-            elif self.failed:
+            elif self.failed and (self._is_in_task or self._file_rank[0] is not None):
                 event.rank = None
             event.rank_is = "global"
         if event.rank in self.failed:

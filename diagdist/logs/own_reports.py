@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from diagdist import causes
-from diagdist.logs.events import Event, Events
+from diagdist.logs.events import Event, Fate
+from diagdist.logs.launches import Launch
 from diagdist.report import markers
 
 STRUCTURE = (markers.BEGIN, markers.END, f"diagdist: {markers.WAIT_ENDED}")
@@ -11,9 +12,11 @@ _MAX_REPORT_LINES = 1000
 
 
 class OwnReports:
-    def __init__(self, name: str, events: Events, take_other: Callable[[str, int], None]) -> None:
-        """`take_other` gets each line that is not part of a report, with its number."""
-        self._name, self._events, self._take_other = name, events, take_other
+    def __init__(
+        self, name: str, launch: Callable[[], Launch], take_other: Callable[[str, int], None]
+    ) -> None:
+        """`launch` gives the present one. `take_other` gets each line that is not part of a report, with its number."""
+        self._name, self._launch, self._take_other = name, launch, take_other
         self._held: list[tuple[str, int]] = []  # since a report began
 
     def take(self, line: str, number: int) -> None:
@@ -28,8 +31,8 @@ class OwnReports:
             self.release()
             self._held.append((line, number))
         elif f"diagdist: {markers.WAIT_ENDED}" in line:  # if the job now fails, a new report follows
-            for event in [event for event in self._events if event.is_diagnosis]:
-                self._events.discard(event)
+            for event in [event for event in self._launch().events if event.is_diagnosis]:
+                self._launch().events.discard(event)
         elif self._held and number - self._held[0][1] < _MAX_REPORT_LINES:
             self._held.append((line, number))
         else:
@@ -58,6 +61,8 @@ class OwnReports:
                 last_line=number,
                 is_diagnosis=is_from_run,
                 # A job can outlive what the doctor found before it.
-                is_fatal="yes" if is_from_run else "perhaps",
+                fate=Fate.FATAL if is_from_run else Fate.LOGGED,
+                steps=self._launch().steps,
+                output=self._launch().output,
             )
-            self._events.add(event)
+            self._launch().events.add(event)

@@ -1,4 +1,4 @@
-"""Turn the lines of one log into events, following each rank's traceback separately."""
+"""Split the lines of one log into launches and events, following each process's traceback separately."""
 
 import re
 import sys
@@ -7,169 +7,242 @@ from collections.abc import Hashable
 from diagdist import causes
 from diagdist.causes import matching
 from diagdist.causes.matching import WARNING
-from diagdist.logs import boxes, collectives, events, origin, own_reports
-from diagdist.logs.events import MAX_FRAMES, Event, Events, Trace
+from diagdist.logs import boxes, collectives, events, launches, origin, own_reports
+from diagdist.logs.events import Event, Fate, Trace
+from diagdist.logs.launches import Launch
 from diagdist.model.stacks import FRAME
 
 MAX_TEXT = 2000
+MAX_LAUNCHES = 200  # of more, those in the middle are dropped
 _MAX_TRACES = 100_000
+_MESSAGE_LINES = 8
+# Errors that are no Python exceptions: argparse's, Python's own, a native assertion, and the shell's.
+_OTHER_ERRORS = (
+    ".py: error: ",
+    ": can't open file '",
+    "Check failed: ",
+    " panicked at ",
+    ": command not found",
+)
 # Lines with these are parsed, though the catalogue may not know them.
 STRUCTURE = (
-    "Traceback (most",
-    'File "',
-    "Error: ",
-    "Error\n",
-    "Error\r",
-    "Exception: ",
-    ".py: error: ",
-    "the above exception",
-    "The above exception",
+    *(
+        "Traceback (most",
+        'File "',
+        "Error: ",
+        "Error\n",
+        "Error\r",
+        "Exception: ",
+        "Exception\n",
+        "above exception",
+    ),
+    *_OTHER_ERRORS,
+    *launches.BANNERS,
+    *launches.COMPLETIONS,
     *boxes.STRUCTURE,
     *collectives.STRUCTURE,
     *collectives.NCCL_STRUCTURE,
     *origin.STRUCTURE,
     *own_reports.STRUCTURE,
 )
+_OTHER_ERROR = re.compile(rf"(?<!\S)\S{{0,200}}?(?:{'|'.join(map(re.escape, _OTHER_ERRORS))})")
+_BANNER = re.compile("|".join(map(re.escape, launches.BANNERS)))
+_COMPLETION = re.compile("|".join(launches.COMPLETIONS))
 _ANY_EXCEPTION = re.compile(r"(?:\w+\.){0,9}[A-Z][a-z]\w{0,60}(: |$)|(?:\w+\.){1,9}\w{1,60}: ")
-_USAGE_ERROR = re.compile(r"\w+\.py: error: ")
+_UNFINISHED = re.compile(r"(?:[:(\[,]|\b(?:the|an?|of|to|in|on|for|with|and|or|but|is|as|that|from|got))$")
+# Programs raise these to steer, and then say what was wrong with another exception.
+_STEERING = re.compile(r"(KeyError|AttributeError|StopIteration|BlockingIOError|_?queue\.Empty)\b|[\w.]+$")
 _CLOCK = re.compile(r"\b([0-9]{2}):([0-9]{2}):([0-9]{2}(?:\.[0-9]{1,6})?)")
 
 
 class Parser:
     def __init__(self, name: str) -> None:
-        self.name, self.events = name, Events()
+        self.name, self.launch = name, Launch(name)
+        self.launches = [self.launch]
         self.conditions: set[str] = set()  # of the catalogue's `when` patterns
-        self.launcher = origin.LauncherNotes(name)
-        self.collectives = collectives.Collectives(name)
-        self.nccl = collectives.NcclNotes()
+        self._matcher = matching.for_jobs()
         self._unboxer = boxes.Unboxer(self._take_line)
-        self._own_reports = own_reports.OwnReports(name, self.events, self._unboxer.take)
-        self._traces: dict[Hashable, Trace] = {}  # by writer
+        self._own_reports = own_reports.OwnReports(name, lambda: self.launch, self._unboxer.take)
+        self.take = self._own_reports.take
+        # By writer. A traceback's exception joins the launch's events only once nothing can be added to it.
+        self._traces: dict[Hashable, Trace] = {}
         self._chained: dict[Hashable, Trace] = {}
+        self._crash: Event | None = None  # its reason and its stack come on later lines
         self._previous = ""
 
-    def take(self, line: str, number: int) -> None:
-        self._own_reports.take(line, number)
-
-    def finish(self) -> None:
+    def finish(self, last_line: int) -> None:
         self._own_reports.release()
         self._unboxer.finish()
+        self._end_launch(last_line)
+
+    def take_progress(self, figures: str, number: int) -> None:
+        if self.launch.is_over_before(figures):
+            self._begin_launch(number, self.launch.has_launcher)
+        self.launch.note_progress(figures, number)
+
+    def _begin_launch(self, number: int, has_launcher: bool) -> None:
+        self._end_launch(number - 1)
+        self.launch = Launch(self.name, number, has_launcher)
+        self.launches.append(self.launch)
+        if len(self.launches) > MAX_LAUNCHES:
+            del self.launches[MAX_LAUNCHES // 2]
+
+    def _end_launch(self, last_line: int) -> None:
+        self.launch.last_line = last_line
         for writer, trace in self._traces.items():
             if trace.is_announced and trace.frames and not (trace.is_handled or trace.is_ignored):
-                cut_off = Event(
-                    cause="traceback-cut-off",
-                    text=trace.frames[-1].strip(),
-                    rank=writer if isinstance(writer, int) else None,
-                    file=self.name,
-                    line=trace.last_line,
-                    last_line=trace.last_line,
-                    stack="\n".join(trace.frames),
-                    is_fatal="if-last",
-                    rank_is="task",
-                )
-                self.events.add(cut_off)
+                self._add_cut_off(writer, trace)
+        self._close_traces()
+
+    def _close_traces(self) -> None:
+        for trace in (*self._chained.values(), *self._traces.values()):
+            self._close(trace)
+        self._traces, self._chained = {}, {}
+
+    def _close(self, trace: Trace) -> None:
+        for event in (trace.chained_to, trace.exception):
+            if event and not trace.is_ignored:
+                self.launch.events.add(event)
+        trace.chained_to = trace.exception = None
+
+    def _add_cut_off(self, writer: Hashable, trace: Trace) -> None:
+        stack = "\n".join(trace.frames)
+        if trace.rank is not None and trace.before and not trace.before.stack and trace.before.rank is None:
+            trace.before.rank, trace.before.stack = (
+                trace.rank,
+                stack,
+            )  # the checkpointer lists one error by rank
+            return
+        event = Event(
+            "traceback-cut-off", trace.frames[-1].strip(), file=self.name, stack=stack, fate=Fate.LOGGED
+        )
+        event.rank, event.rank_is = writer if isinstance(writer, int) else None, "task"
+        event.line = event.last_line = trace.last_line
+        event.steps, event.output = trace.steps, trace.output
+        self.launch.events.add(event)
 
     def _take_line(self, line: str, number: int) -> None:
         previous, self._previous = self._previous, line
-        match, conditions = matching.for_jobs().in_line_with_conditions(line)
-        self.conditions |= conditions
+        match, conditions = self._matcher.in_line_with_conditions(line)
+        if conditions:
+            self.conditions |= conditions
         entry, position = match or (None, len(line))
         if not entry and (frame := FRAME.search(line)):
             self._add_frame(line[: frame.start()], frame[0], number)
             return
-        self.launcher.take(line, number)
-        self.collectives.take(line, number, previous)
-        self.nccl.take(line, number)
+        if _BANNER.search(line):
+            if self.launch.has_begun:
+                self._begin_launch(number, has_launcher=False)
+            self.launch.has_launcher |= "nohup" not in line
+        self.launch.launcher.take(line, number)
+        self.launch.collectives.take(line, number, previous)
+        self.launch.nccl.take(line, number)
         if "above exception" in line:
             writer = origin.writer(line.partition("above exception")[0])
-            self._chained[writer] = self._traces.get(writer, Trace())
+            if writer in self._traces and self._traces[writer].exception:
+                self._close(self._chained.get(writer, Trace()))
+                self._chained[writer] = self._traces.pop(writer)
         elif (column := line.find("Traceback (most")) >= 0 and (not entry or entry.is_wrapper):
             if entry:
                 self._take_message(line[:column], number, entry, position)
-            self._begin_trace(line[:column], previous, number)
+            self._begin_trace(line, column, previous, number)
         else:
             self._take_message(line, number, entry, position)
 
     def _new_trace(self, writer: Hashable, number: int) -> Trace:
         """A traceback that follows a wrapper's message is that of the exception inside it."""
         if len(self._traces) > _MAX_TRACES:
-            self._traces.clear()
-        before, trace = self._traces.get(writer), Trace()
-        if before and before.exception and number - before.last_line <= 3 and _is_wrapper(before.exception):
-            trace.wrapper = before.exception
+            self._close_traces()
+        trace = Trace(steps=self.launch.steps, output=self.launch.output)
+        if before := self._traces.get(writer):
+            if before.exception and number - before.last_line <= 3:
+                trace.before = before.exception
+            self._close(before)
         self._traces[writer] = trace
         return trace
 
-    def _begin_trace(self, prefix: str, previous: str, number: int) -> None:
-        rank = origin.announcer(prefix)
+    def _begin_trace(self, line: str, column: int, previous: str, number: int) -> None:
+        prefix = line[:column]
         writer = origin.writer(prefix)
         trace = self._new_trace(writer, number)
-        trace.last_line, trace.column, trace.rank, trace.is_announced = number, len(prefix), rank, True
+        trace.last_line, trace.column, trace.rank, trace.is_announced = (
+            number,
+            column,
+            origin.announcer(line),
+            True,
+        )
         if earlier := self._chained.pop(writer, None):
-            trace.is_handled, trace.is_ignored = earlier.is_handled, earlier.is_ignored
-            trace.chained_to, trace.rank = earlier.exception, earlier.rank
+            trace.is_handled, trace.is_ignored, trace.is_fatal = (
+                earlier.is_handled,
+                earlier.is_ignored,
+                earlier.is_fatal,
+            )
+            trace.chained_to, trace.rank, trace.before = earlier.exception, earlier.rank, earlier.before
+        elif "Error executing job with" in previous:  # Hydra cuts the traceback short, and exits
+            trace.is_fatal = True
         elif not events.is_uncaught(prefix) and not trace.wrapper:
             is_unrelated = re.search(r"c10d|elastic|torch[./\\]|NCCL|Warning: |warnings\.warn", previous)
-            trace.is_handled = bool(events.HANDLED.search(f"{previous} {prefix}")) and not is_unrelated
-            trace.is_ignored = "Exception ignored" in previous
+            trace.is_handled = not is_unrelated and bool(events.HANDLED.search(f"{previous[-300:]} {prefix}"))
+            trace.is_ignored = "Exception ignored" in previous or "Error in atexit" in previous
 
     def _add_frame(self, prefix: str, frame: str, number: int) -> None:
+        crash = self._crash
+        if crash and "atal " in crash.text and number - crash.last_line < 5:
+            crash.stack = f"{crash.stack or 'Stack (most recent call first):'}\n  {frame}"[:5000]
+            crash.last_line = number
         writer = origin.writer(prefix)
         trace = self._traces.get(writer)
         if not trace or trace.exception or (writer is None and number - trace.last_line > 200):
             trace = self._new_trace(writer, number)
-        trace.frames.append(sys.intern(f"  {frame}"))  # thousands of ranks print the same
-        del trace.frames[:-MAX_FRAMES]
+        trace.add_frame(sys.intern(f"  {frame}"))  # thousands of ranks print the same
         trace.column, trace.last_line = max(len(prefix) - 2, 0), number
         trace.is_ignored |= frame.endswith("in _run_finalizers")
-        crash = self.events.latest
-        if (
-            crash
-            and crash.cause == "worker-crashed"
-            and "atal " in crash.text
-            and number - crash.last_line < 5
-        ):
-            crash.stack = f"{crash.stack or 'Stack (most recent call first):'}\n  {frame}"[:5000]
-            crash.last_line = number
 
     def _take_message(self, line: str, number: int, entry: causes.Entry | None, position: int) -> None:
         raised = _exception_in(line, entry, position)
         prefix = line[: raised.start() if raised else position]
         writer = origin.writer(prefix)
-        trace = self._traces.get(writer) or Trace()
-        is_open = _is_open(trace, writer, number)
-        if is_open and trace.frames:
+        trace = self._traces.get(writer)
+        is_open = trace is not None and _is_open(trace, writer, number)
+        if trace and is_open and trace.frames:
             is_known_error = raised and entry and line[trace.column : raised.start()].isspace()
             if line.startswith("    ", trace.column) and not is_known_error:
                 trace.last_line = number
                 return  # a line of source code
             if not raised and number - trace.last_line <= 2 and "Warning" not in line:
                 raised = _ANY_EXCEPTION.match(line, trace.column)
-        if "what():" in line and (abort := self.events.latest) and "terminate called" in abort.text:
-            abort.text += " " + line.partition("what():")[2].strip()
+        if "what():" in line and self._crash and "terminate called" in self._crash.text:
+            if "what():" not in self._crash.text:
+                self._crash.text += f" what(): {line.partition('what():')[2].strip()}"[:MAX_TEXT]
             raised = None
-        if not (raised or entry) or self.launcher.has_stopped(line):
+        if not (raised or entry):
+            if not (trace and _continues_message(trace, line, number)):
+                self._take_output(line, number)
+            return
+        if self.launch.launcher.has_stopped(line):
             return
         event = self._event(line, number, entry, prefix, raised.start() if raised else 0)
         if raised:
-            trace = trace if is_open else self._new_trace(writer, number)
+            trace = trace if trace and is_open else self._new_trace(writer, number)
             self._take_exception(event, entry, line[: raised.start()], trace, line)
-        elif entry and not self._continues_exception(event, entry, trace):
-            event.is_fatal = events.of_message(entry, line, position)
-            added = self.events.add(event)
+        elif entry and not (trace and _says_more_than_exception(event, entry, trace)):
+            event.fate = events.of_message(entry, line, position)
+            self.launch.note_fate(event)
             if entry.is_wrapper:
-                self._traces[writer] = Trace(number, exception=added)
+                wrapping = self._new_trace(writer, number)
+                wrapping.last_line, wrapping.exception = number, event
+            else:
+                self.launch.events.add(event)
+            if entry.id == "worker-crashed":
+                self._crash = event
 
-    def _continues_exception(self, event: Event, entry: causes.Entry, trace: Trace) -> bool:
-        """If this line says more than the exception above it, put it in that one's place."""
-        above = trace.exception
-        if above is None or event.last_line - trace.last_line > 8 or not _says_more(entry, above):
-            return False
-        self.events.discard(above)
-        above.cause, above.text, above.line = event.cause, event.text, event.line
-        above.is_fatal = "unlikely" if trace.is_handled else "yes"
-        trace.exception = self.events.add(above)
-        return True
+    def _take_output(self, line: str, number: int) -> None:
+        if _COMPLETION.search(line) and not re.search(r"\bnot\b|[Ff]ail", line):
+            self.launch.completed_at, self.launch.steps = number, self.launch.steps + 1
+        elif figures := launches.figures_of(line):
+            self.take_progress(figures, number)
+        elif " [" in line:
+            self.launch.note_bar(line, number)
 
     def _event(self, line: str, number: int, entry: causes.Entry | None, prefix: str, start: int) -> Event:
         rank, rank_is = origin.tag(prefix)
@@ -183,7 +256,8 @@ class Parser:
             line=number,
             last_line=number,
         )
-        self.launcher.place(event, line)
+        self.launch.launcher.place(event, line)
+        self.launch.note(event)
         is_passed_on, source = collectives.signalling_rank(line)
         if is_passed_on:
             event.rank, event.host = source, None
@@ -195,35 +269,92 @@ class Parser:
         self, event: Event, entry: causes.Entry | None, prefix: str, trace: Trace, line: str
     ) -> None:
         event.is_exception, event.stack = True, "\n".join(trace.frames)
+        event.is_from_child = bool(trace.frames) and trace.frames[0].endswith("in _bootstrap")
         if entry and not matching.fits_stack(entry, event.stack):
             entry, event.cause = None, None
-        has_trace = bool(trace.frames or trace.is_announced)
-        if not (trace.is_ignored or (not entry and not has_trace and WARNING.search(prefix))):
-            event.is_fatal = events.of_exception(event, entry, prefix, trace, line)
-            if event.rank is None and trace.rank is not None:
-                event.rank, event.rank_is = trace.rank, "global"
-            if wrapper := trace.wrapper:
-                event.is_fatal = wrapper.is_fatal
-                if event.rank is None:
-                    event.rank, event.rank_is, event.host = wrapper.rank, wrapper.rank_is, wrapper.host
-            if trace.chained_to:
-                self._chain(trace.chained_to, event, entry)
-            event = self.events.add(event)
-        trace.exception, trace.last_line, trace.frames, trace.is_announced = event, event.last_line, [], False
+        if not (entry or trace.frames or trace.is_announced) and WARNING.search(prefix):
+            trace.is_ignored = True
+        event.fate = events.of_exception(event, entry, prefix, trace, line)
+        if event.rank is None and trace.rank is not None:
+            event.rank, event.rank_is = trace.rank, "global"
+        if wrapper := trace.wrapper:
+            event.fate = wrapper.fate
+            if event.rank is None:
+                event.rank, event.rank_is, event.host = wrapper.rank, wrapper.rank_is, wrapper.host
+        if not trace.is_ignored:
+            self._note_death(event, trace)
+        if trace.chained_to:
+            event, trace.chained_to = _of_chain(trace.chained_to, event), None
+        trace.exception, trace.last_line, trace.message_column = event, event.last_line, len(prefix)
+        trace.frames, trace.is_announced = [], False
 
-    def _chain(self, earlier: Event, event: Event, entry: causes.Entry | None) -> None:
-        """The last of a chain says most, unless it only tells of a lost peer or wraps, or the first is a known cause."""
-        if earlier.cause or (entry and entry.role != "cause"):
-            earlier.is_fatal = event.is_fatal
-        else:
-            event.began_with = earlier.began_with or earlier.text
-            self.events.discard(earlier)
+    def _note_death(self, event: Event, trace: Trace) -> None:
+        if event.fate is Fate.UNCAUGHT and event.stack and not event.cause and self.launch.is_over_at(event):
+            others = {writer: each for writer, each in self._traces.items() if each is not trace}
+            own = {writer: each for writer, each in self._traces.items() if each is trace}
+            earlier, self._traces = self.launch, others
+            assert earlier.death
+            self._begin_launch(earlier.death.last_line + 1, has_launcher=False)
+            self.launch.note_progress(earlier.progress, earlier.progress_line)
+            earlier.progress, earlier.steps, self._traces = "", earlier.death.steps, own
+            self.launch.note(event)
+        self.launch.note_fate(event)
+
+
+def _of_chain(inner: Event, outer: Event) -> Event:
+    """A chain is one event. Its innermost exception says most, unless that only steers, or a later one is known."""
+    is_outer_own = outer.cause is None or matching.is_definite(outer.cause)
+    is_outer_known = matching.is_definite(outer.cause) and not matching.is_definite(inner.cause)
+    is_inner_empty = (inner.cause is None and _STEERING.match(inner.text)) or _is_wrapper(inner)
+    stack = "\n".join(filter(None, [outer.stack, inner.stack]))[-20_000:]
+    if is_outer_known or (is_outer_own and is_inner_empty):
+        event, outer.began_with = outer, inner.began_with or inner.text
+    else:
+        event, inner.ended_with = inner, outer.text
+    event.stack, event.fate, event.last_line = stack, outer.fate, outer.last_line
+    event.steps, event.output, event.is_from_child = outer.steps, outer.output, outer.is_from_child
+    return event
+
+
+def _continues_message(trace: Trace, line: str, number: int) -> bool:
+    """Add the line to the exception above it, if that one's message has not come to its end."""
+    event = trace.exception
+    if not event or event.cause or event.ended_with or number - (event.line or 0) > _MESSAGE_LINES:
+        return False
+    if number - trace.last_line > 2 or not _UNFINISHED.search(event.text[-20:]):
+        return False
+    column = trace.message_column
+    has_prefix = column > 0 and line[:column].endswith((": ", "] ", ") ", "| ", "Z ", ":"))
+    if text := line[column if has_prefix else 0 :].strip():
+        event.text = f"{event.text} {text}"[:MAX_TEXT]
+        event.last_line = trace.last_line = number
+    return True
+
+
+def _says_more_than_exception(event: Event, entry: causes.Entry, trace: Trace) -> bool:
+    """An exception's message can go on for some lines before it says what is wrong. That line takes its place."""
+    above = trace.exception
+    if above is None or event.last_line - trace.last_line > _MESSAGE_LINES:
+        return False
+    if entry.id.startswith("worker-") or (entry.generic and not above.cause):
+        return False
+    if above.cause is None:
+        says_more = entry.role in ("cause", "vague") and (above.text.endswith(":") or not entry.in_warnings)
+    else:
+        says_more = entry.role == "cause" and (
+            causes.catalogue()[above.cause].role == "vague" or _is_wrapper(above)
+        )
+    if says_more:
+        above.cause, above.text, above.line = event.cause, event.text, event.line
+        above.fate = above.fate if trace.is_handled else min(above.fate, Fate.UNCAUGHT)
+    return says_more
 
 
 def _exception_in(line: str, entry: causes.Entry | None, position: int) -> re.Match[str] | None:
     raised = matching.exception_in(line)
     if raised is None:
-        return _USAGE_ERROR.search(line) if ".py: e" in line and not entry else None
+        is_other = not entry and any(map(line.__contains__, _OTHER_ERRORS))
+        return _OTHER_ERROR.search(line) if is_other else None
     is_word_in_message = raised[0].startswith("Error") and position < raised.start()
     return None if is_word_in_message else raised
 
@@ -238,13 +369,3 @@ def _is_open(trace: Trace, writer: Hashable, number: int) -> bool:
 
 def _is_wrapper(event: Event) -> bool:
     return event.cause is not None and causes.catalogue()[event.cause].is_wrapper
-
-
-def _says_more(entry: causes.Entry, exception: Event) -> bool:
-    """An exception's message can go on for some lines before it says what is wrong."""
-    if entry.cause.id.startswith("worker-") or (entry.generic and not exception.cause):
-        return False
-    if exception.cause is None:
-        return entry.role in ("cause", "vague") and (exception.text.endswith(":") or not entry.in_warnings)
-    above = causes.catalogue()[exception.cause]
-    return entry.role == "cause" and (above.role == "vague" or above.is_wrapper)

@@ -10,21 +10,14 @@ from typing import NamedTuple
 
 from diagdist.causes import matching
 from diagdist.causes.literals import LiteralSearch
+from diagdist.logs import launches
 from diagdist.logs.parser import STRUCTURE, Parser
 
 MAX_LINE = 4000  # of a longer line, only this much on each side of a literal is read
 FOLLOWING_LINES = 8
-_TAIL_BYTES = 2**16
+_TAIL_BYTES = 2**14  # of a stretch with nothing to parse, only so much is searched for progress
 
-_PROGRESS = re.compile(
-    r"\b(?:step|epoch|iter|iteration|batch)\b[ :=#\[]*(?:\d|$)|loss\w*['\"]?[ :=]+\d|\d ?(?:it/s|s/it|tokens?/s|toks/s)"
-    r"|\" 200\b|startup complete|\b(?:training|run|job) (?:is )?(?:complete|finished|done)"
-    r"|^(?:finished|done|completed)\b|exits successfully",
-    re.IGNORECASE,
-)
-_NOT_PROGRESS = re.compile(r"Error|Exception|File \"|wandb: |[Ff]ail|%\|")  # a bar is redrawn as a job dies
 _ERROR = re.compile(r"\b(?:ERROR|CRITICAL)\b|^\[?E\d{3,4} \d|: error: ")
-_FULL_BAR = re.compile(r"100%\|")
 _STARTING = re.compile(
     r"NCCL INFO (?:Bootstrap|NET/|Channel|Trees|Ring|Using network|cudaDriverVersion|Setting affinity|P2P"
     r"|NVLS|NCCL_\w+ set by|threadThresholds|.*Init START)|NCCL version \d|is using nccl=="
@@ -58,29 +51,23 @@ class Prefilter:
 
 
 class Ending(NamedTuple):
-    last_progress: int  # the number of the last line that shows the job at work, or 0
     in_nccl_start: str  # the last line, if it is one that NCCL prints as it starts
     last_line: int
     last_error: str  # the last line at the level ERROR, if no progress follows it
     has_only_nccl: bool  # as NCCL_DEBUG_FILE has, also for a job that ran well
 
 
-def _read_ending(tail: bytes, line_count: int) -> Ending:
-    """`tail` is the end of a log that has this many lines."""
+def _read_ending(tail: bytes, line_count: int, progress: int) -> Ending:
+    """`tail` is the end of a log that has this many lines, and whose last progress is at that line."""
     lines = tail.decode(errors="replace").removesuffix("\n").split("\n")
     numbered = [
         (line_count - back, line.strip()) for back, line in enumerate(reversed(lines)) if line.strip()
     ]
-    progress = next((number for number, line in numbered if _shows_progress(line[-1000:])), 0)
     last_number, last = numbered[0] if numbered else (0, "")
     is_starting = not progress and _STARTING.search(last[:1000]) and "error" not in last
     has_only_nccl = all("NCCL" in line for _, line in numbered)
     error = next((line for number, line in numbered if number > progress and _ERROR.search(line[:200])), "")
-    return Ending(progress, last if is_starting else "", last_number, error, has_only_nccl)
-
-
-def _shows_progress(line: str) -> bool:
-    return bool(_FULL_BAR.search(line) or (_PROGRESS.search(line) and not _NOT_PROGRESS.search(line)))
+    return Ending(last if is_starting else "", last_number, error, has_only_nccl)
 
 
 @functools.cache
@@ -97,12 +84,13 @@ class Reader(Parser):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.size = self.lines = 0
+        self.is_cut_short = False  # the file is, and not only the job
         self.line_in_file: Callable[[int], int] = int  # differs where wrapped lines were joined
         self._pending, self._is_in_passage, self._tail = b"", False, b""
 
     @property
     def ending(self) -> Ending:
-        return _read_ending(self._tail, self.lines)
+        return _read_ending(self._tail, self.lines, max(self.launch.progress_line, self.launch.completed_at))
 
     def feed(self, data: bytes) -> None:
         self.size += len(data)
@@ -116,7 +104,7 @@ class Reader(Parser):
     def close(self) -> None:
         if self._pending:
             self.feed(b"\n")
-        self.finish()
+        self.finish(self.lines)
 
     def _read(self, chunk: bytes) -> None:
         chunk = _without_colour(chunk)
@@ -129,12 +117,26 @@ class Reader(Parser):
         done = 0
         for start, end in passages:
             if (start := max(start, done)) < end:
-                self.lines += chunk.count(b"\n", done, start)
+                self._skip(chunk, done, start)
                 self._parse(chunk[start:end].decode(errors="replace"))
                 self.lines += chunk.count(b"\n", start, end)
                 done = end
-        self.lines += chunk.count(b"\n", done)
+        self._skip(chunk, done, len(chunk))
         self._is_in_passage = done == len(chunk)
+
+    def _skip(self, chunk: bytes, start: int, end: int) -> None:
+        """Of lines that have nothing to parse, only their size and their last progress count."""
+        self.lines += chunk.count(b"\n", start, end)
+        self.launch.output += end - start
+        lines = chunk[max(start, end - _TAIL_BYTES) : end].decode(errors="replace").split("\n")
+        numbered = list(enumerate(lines, self.lines + 2 - len(lines)))
+        for number, line in reversed(numbered):
+            if figures := launches.figures_of(line):
+                self.take_progress(figures, number)
+                return
+        for number, line in numbered:
+            for piece in line.split("\r") if " [" in line else ():
+                self.launch.note_bar(piece, number)
 
     def _parse(self, passage: str) -> None:
         for number, line in enumerate(passage.split("\n"), self.lines + 1):

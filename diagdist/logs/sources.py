@@ -65,20 +65,23 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
 
 
 class Stream(io.RawIOBase):
-    """Bytes whose beginning can be looked at first. Where they are cut short, as a killed job's are, they just end."""
+    """Bytes whose beginning can be looked at first. Where they are cut short, as a killed job's are, they end."""
 
     def __init__(self, source: Any, count: Callable[[int], None]) -> None:
         self._source, self._count, self._unread = source, count, b""
+        self.is_cut_short = False
         self.head = self._unread = self.read(HEAD_BYTES)
 
     def read(self, size: int = HEAD_BYTES) -> bytes:
         pieces, self._unread = [self._unread[:size]], self._unread[size:]
         missing = size - len(pieces[0])
-        with contextlib.suppress(EOFError, tarfile.ReadError):
+        try:
             while missing and (piece := self._source.read1(missing)):
                 self._count(len(piece))
                 pieces.append(piece)
                 missing -= len(piece)
+        except (EOFError, tarfile.ReadError):
+            self.is_cut_short = True
         return b"".join(pieces)
 
 
@@ -140,13 +143,18 @@ class Sources:
                 if path == STANDARD_INPUT
                 else open(path, "rb") as file
             ):
-                for name, stream in Unpacker(path, file).members():
+                unpacker, known = Unpacker(path, file), len(self.logs)
+                for name, stream in unpacker.members():
                     if dumps.begins_like_dump(stream.head, was_named=False):
                         self._add_packed_dump(name, stream)
                     elif name != path and _NOT_A_LOG.search(os.path.basename(name)):
                         self._skip(name, "is not named like a log")
                     else:
                         self._add_log(name, stream)
+                if unpacker.is_cut_short and len(self.logs) > known:
+                    self.logs[-1].is_cut_short = True
+                elif unpacker.is_cut_short:
+                    self._skip(path, "is cut short")
         except DAMAGE as error:
             raise UsageError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
@@ -205,6 +213,7 @@ class Unpacker:
     def __init__(self, name: str, file: IO[bytes]) -> None:
         self._name, self._file = name, file
         self._packed = self._unpacked = self._members = 0
+        self.is_cut_short = False
 
     def members(self) -> Iterator[tuple[str, Stream]]:
         """Each innermost file, with its name. A plain file is its own only member."""
@@ -213,6 +222,7 @@ class Unpacker:
     def _open(self, name: str, stream: Stream, layers: int) -> Iterator[tuple[str, Stream]]:
         if (contents := self._contents(name, stream)) is None:
             yield name, stream
+            self.is_cut_short |= stream.is_cut_short
             return
         if layers == MAX_LAYERS:
             raise UsageError(f"{name}: is packed in more than the limit of {MAX_LAYERS} layers")
@@ -221,6 +231,7 @@ class Unpacker:
             if self._members > MAX_MEMBERS:
                 raise UsageError(f"{self._name}: holds more than the limit of {MAX_MEMBERS} files")
             yield from self._open(inner_name, Stream(source, self._count_unpacked), layers + 1)
+        self.is_cut_short |= stream.is_cut_short
 
     def _contents(self, name: str, stream: Stream) -> Iterator[tuple[str, Any]] | None:
         for magic, decompress in _DECOMPRESSORS.items():
@@ -253,7 +264,10 @@ def _in_zip(name: str, stream: Stream) -> Iterator[tuple[str, Any]]:
 
 
 def _in_tar(name: str, stream: Stream) -> Iterator[tuple[str, Any]]:
-    with tarfile.open(fileobj=stream, mode="r|") as archive, contextlib.suppress(tarfile.ReadError):
-        for member in archive:
-            if member.isfile():
-                yield f"{name}/{member.name.removeprefix('./')}", archive.extractfile(member)
+    with tarfile.open(fileobj=stream, mode="r|") as archive:
+        try:
+            for member in archive:
+                if member.isfile():
+                    yield f"{name}/{member.name.removeprefix('./')}", archive.extractfile(member)
+        except tarfile.ReadError:
+            stream.is_cut_short = True

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from diagdist.blame.failures import is_victim
 from diagdist.logs.events import Event
-from diagdist.logs.reader import Reader
+from diagdist.logs.launches import Launch
 from diagdist.model.report import Fix, RankState, Result
 from diagdist.recorder.dumps import Dumps
 from diagdist.report.wording import abbreviate, name_ranks
@@ -14,7 +14,8 @@ from diagdist.report.wording import abbreviate, name_ranks
 _SEQUENCE = re.compile(r"SeqNum=([0-9]{1,15})")
 _NCCL = re.compile(r"NCCL|\[TC\]")
 _DEFAULT_PLACE = (
-    "~/.cache/torch/comm_lib_trace_rank_N on each node, unless TORCH_FR_DUMP_TEMP_FILE names another prefix"
+    "~/.cache/torch/comm_lib_trace_rank_N on each node (/tmp/nccl_trace_rank_N up to torch 2.8), "
+    "unless TORCH_FR_DUMP_TEMP_FILE names another prefix"
 )
 
 
@@ -48,12 +49,12 @@ def joined(from_logs: Sequence[RankState], dumps: Dumps) -> list[RankState]:
     return [*kept, *in_dumps.values()]
 
 
-def with_pointer(root: Result, readers: Sequence[Reader], events: Sequence[Event]) -> Result:
+def with_pointer(root: Result, launches: Sequence[Launch], events: Sequence[Event]) -> Result:
     """After a timeout in NCCL, the dumps are the best next step."""
     is_timeout = root.cause == "collective-timeout" or root.id == "log.hang"
     if not is_timeout or not any(_NCCL.search(event.text) for event in events):
         return root
-    written = sorted({path for reader in readers for path in reader.launcher.dumps})
+    written = sorted({path for launch in launches for path in launch.launcher.dumps})
     place = abbreviate(written, 2) if written else _DEFAULT_PLACE
     text = (
         f"torch 2.6 and later dump each rank's last collectives at a timeout, to {place}. "

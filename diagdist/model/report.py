@@ -121,6 +121,7 @@ class RankState:
     at: float | None = None  # when it failed; a log gives only an order
     cause: str | None = None  # matched against this process's own words only
     is_doubtful: bool = False  # the job may have outlived this error, or it may only follow another
+    may_be_caught: bool = False  # nothing proves that its process died of it
     error: str = ""
     exit_code: int | None = None
     frames: tuple[Frame, ...] = ()
@@ -220,6 +221,7 @@ class Result:
     context: Excerpt | None = None  # the source around it. A report that is shared has none.
     at: float | None = None  # when it failed, or when the wait began
     run_by: str = ""  # the command under `test` that ran this test
+    may_be_unrelated: bool = False  # it came with the one in `due_to`, and nothing shows that it came of it
     topic: str = ""  # the framework or the kind of work, if the cause may have advice for that
 
     @property
@@ -412,6 +414,7 @@ class Report:
     cells: tuple[Report, ...] = ()
     changes: tuple[Change, ...] | None = None
     node: NodeView | None = None  # from `run`, on one of several nodes
+    digest: tuple[str, ...] = ()  # from `explain`: the logs' launches and errors, in a few lines
     redactions: int | None = None  # how many different things were hidden; null if it was not redacted
 
     @property

@@ -17,7 +17,7 @@ from diagdist.blame.failures import Strength, failures_in_order, strength
 from diagdist.blame.waits import JOINING, Wait, live_state, waiting_in
 from diagdist.causes import matching
 from diagdist.logs import states as log_states
-from diagdist.logs.events import Event
+from diagdist.logs.events import Event, Fate
 from diagdist.logs.reader import Reader
 from diagdist.model import stacks
 from diagdist.model.report import NodeView, RankState
@@ -174,7 +174,7 @@ def _failures(workers: Workers, log: Reader) -> list[RankState]:
         found = [state for worker in workers.current for state in own_failures(worker)]
         found += _held_errors(workers.current)
     found = failures_in_order(found)
-    found = [*_printed_only(list(log.events), found), *found]
+    found = [*_printed_only([event for launch in log.launches for event in launch.events], found), *found]
     return [*found, *_stop_behind(found, workers)]
 
 
@@ -358,7 +358,7 @@ def _printed_only(events: list[Event], recorded: list[RankState]) -> list[RankSt
     if best and strength(best) == Strength.DEFINITE and best.cause != "worker-exited":
         return []
     printed = []
-    for state in map(log_states.state_of, events):
+    for state in (log_states.state_of(event) for event in events if event.fate <= Fate.UNCAUGHT):
         if not state.cause or state.kind != "raised" or strength(state) > Strength.VAGUE:
             continue
         if best and state.rank in (None, best.rank):  # the process that died has printed it

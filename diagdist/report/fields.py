@@ -18,6 +18,7 @@ _OUTPUT_LINES = 6
 _YEAR_2000 = 946_684_800  # an earlier time only gives an order
 _QUOTED_DETAILS = (
     ("Chain", "first exception"),
+    ("Chain", "last exception"),
     ("NCCL", "last warning"),
     ("NCCL", "last error"),
     ("Memory", "GPU memory"),
@@ -98,6 +99,7 @@ def _of_job(finding: Finding) -> Iterator[Field]:
     yield Field("Where", _where(root))
     if not root.sentences:  # it is an error's own message, without which the advice makes no sense
         yield Field("Seen", [quote(root.summary)])
+    yield Field("Launch", [quote(root.details["launch"])] if "launch" in root.details else [])
     for label, name in _QUOTED_DETAILS:
         yield Field(label, [quote(f"{name}: {root.details[name]}")] if name in root.details else [])
     yield Field("Next", [prose(step.fix.text) for step in finding.steps[:1]])
@@ -115,7 +117,9 @@ def _of_job(finding: Finding) -> Iterator[Field]:
         advice = f"`diagdist run --fix {root.cause} -- COMMAND` applies the first setting above."
         yield Field("", [prose(advice)])
     yield _more(finding)
-    yield Field("Followed", [quote(_follower_text(other, root), "faint") for other in finding.broke])
+    for label, is_unrelated in (("Followed", False), ("Also", True)):
+        later = [other for other in finding.broke if other.may_be_unrelated == is_unrelated]
+        yield Field(label, [quote(_follower_text(other, root), "faint") for other in later])
 
 
 def _where(result: Result) -> list[Paragraph | Verbatim]:

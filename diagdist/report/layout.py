@@ -113,6 +113,8 @@ def _single(report: Report, log_limit: int | None) -> list[Block]:
     found, best = findings(report), best_fixes(report)
     for finding in found:
         blocks += [_heading(finding), *_details(finding, best, report.environment.os)]
+    if report.digest:
+        blocks += [Heading(3, ("Digest",)), Verbatim("\n".join(report.digest))]
     blocks += [_checks(report), _environment(report)]
     if log_limit != 0:
         shown: list[str] = []

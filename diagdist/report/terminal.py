@@ -30,7 +30,7 @@ LABELS: dict[Status, tuple[str, str]] = {
     "skip": ("skip", "dim"),
     "error": ("ERROR", "bold magenta"),
 }
-_NOTES = ("log.skipped", "log.ending", "log.bundles")
+_NOTES = ("log.skipped", "log.ending", "log.bundles", "log.cut-short")
 _WITH_FIGURES = ("gpu.nccl", "gpu.kernel", "gpu.all-reduce", "gpu.ecc")
 _OUTCOMES = {"pass": "passed", "fail": "failed", "warn": "warned", "error": "broke", "skip": "blocked"}
 
@@ -142,7 +142,11 @@ def _write_job(page: Page, report: Report) -> None:
                 label("pass"),
                 "dim",
             )
-    notes = [result for result in report.results if result.family == "dumps" or result.id in _NOTES]
+    notes = [
+        result
+        for result in report.results
+        if (result.family == "dumps" or result.id in _NOTES) and not result.is_problem
+    ]
     for note in notes:
         page.prose(note.summary, Text("Note  "))
     if not found:
@@ -159,6 +163,11 @@ def _write_job(page: Page, report: Report) -> None:
             f"{'Warning' if found[0].root.status == 'warn' else 'Verdict'}: {_verdict(found[0])}",
             style="bold",
         )
+    if report.digest:
+        if page.lines[-1]:
+            page.blank()
+        page.prose("Digest", style="bold")
+        page.verbatim("\n".join(report.digest), 2)
     while page.lines and not page.lines[-1]:
         page.lines.pop()
 

@@ -8,7 +8,7 @@
   in_warnings: true
   signatures:
     - uncorrectable ECC error|cudaErrorECCUncorrectable
-    - 'NVRM: Xid \(.{1,30}\): (48|64|94|95|140|171|172),'
+    - 'NVRM: Xid \(.{1,30}\): (48|64|95|140|171|172),'
   fixes:
     - text: >-
         Take that node out, and restart from a checkpoint on others. `nvidia-smi -q -d ECC,ROW_REMAPPER`
@@ -26,7 +26,7 @@
   signatures:
     - uncorrectable NVLink error|cudaErrorNvlinkUncorrectable
     - Invalid access of peer GPU memory over nvlink or a hardware error
-    - 'NVRM: Xid \(.{1,30}\): (74|14[4-9]|150|155),'
+    - 'NVRM: Xid \(.{1,30}\): (74|155|14[4-9]|150),(?!.*Non-?fatal)'
     - 'SXid \(.{1,30}\): \d+, Fatal'
   fixes:
     - text: >-
@@ -40,12 +40,13 @@
 
 - id: gpu-lost
   title: A GPU has stopped answering its driver
-  explanation: It has fallen off the bus, or its firmware hangs. Jobs on it hang or fail until it is reset.
+  explanation: It has fallen off the bus, its firmware hangs, or its driver asks for a reset. Jobs on it hang or fail until it is reset.
   action: replace-node
   in_warnings: true
   signatures:
     - has fallen off the bus
-    - 'NVRM: Xid \(.{1,30}\): (38|61|62|79|119|120|143),'
+    - 'NVRM: Xid \(.{1,30}\): (46|54|61|62|79|109|110|119|120|136|143|151|156|158),'
+    - 'GPU recovery action changed from .{1,40} to \w+ \((?!None)'
     - GPU is lost|GPU requires reset
     - Unable to determine the device handle for GPU
     - HW Exception by GPU node.{0,100}GPU Hang
@@ -54,11 +55,61 @@
         Take that node out, and restart from a checkpoint on others. It needs a reset or a reboot; if the
         fault comes back, have its power, cooling and GPU checked.
   examples:
+    - 'NVRM: Xid (PCI:0000:9b:00): 154, GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)'
     - 'NVRM: GPU 0000:9b:00.0: GPU has fallen off the bus.'
     - 'NVRM: Xid (PCI:0000:9b:00): 119, pid=7, Timeout after 6s of waiting for RPC response from GPU4 GSP!'
     - 'Unable to determine the device handle for GPU 0000:9B:00.0: GPU is lost.'
     - 'Unable to determine the device handle for GPU0000:9B:00.0: Unknown Error'
     - 'HW Exception by GPU node-2 (Agent handle: 0x1) reason :GPU Hang'
+
+- id: gpu-context-lost
+  title: A GPU has ended a job's work, and can go on
+  explanation: NVIDIA's action for this Xid is to restart the application. Other work on that GPU is not affected.
+  action: retry
+  in_warnings: true
+  signatures:
+    - 'NVRM: Xid \(.{1,30}\): (8|11|25|32|39|4[01]|60|6[89]|7[0-25-7]|8[02-689]|9[46-9]|10[0-5]|12[6-9]|13[0-59]),'
+  fixes:
+    - text: Restart from a checkpoint. If the same GPU does it again, have it tested with `dcgmi diag`.
+  examples:
+    - 'NVRM: Xid (PCI:0000:9b:00): 94, pid=7, Contained: SM (0x1). RST: No, D-RST: No'
+
+- id: nccl-abort-wrong-device
+  title: NCCL failed during shutdown, after the job's work
+  explanation: >-
+    While it destroyed the group, torch took a global rank for the number of a GPU. It does not mean that there are
+    too few GPUs, and only the ranks beyond the first node report it.
+  refines: invalid-device-ordinal
+  when: ['ProcessGroup abort: CUDA error: invalid device ordinal']
+  fixes:
+    - text: Pass device_id to init_process_group(), or upgrade torch. What the job wrote before is not affected.
+  examples:
+    - 'DistBackendError: Exception thrown when waiting for future ProcessGroup abort: CUDA error: invalid device ordinal'
+
+- id: rccl-no-pcie-atomics
+  title: RCCL cannot run its kernels, most likely for want of PCIe atomics
+  explanation: RCCL needs PCIe atomics between the processor and each GPU. A chipset's slots and some virtual machines lack them.
+  action: fix-environment
+  in_warnings: true
+  signatures:
+    - HIP failure.{0,3}the operation cannot be performed in the present state
+  fixes:
+    - text: Look for "PCIe atomic" in `dmesg`. Use slots that are wired to the processor, or have the hypervisor pass atomics on.
+  examples:
+    - "n:1:1 [0] NCCL WARN HIP failure 'the operation cannot be performed in the present state'"
+
+- id: cuda-on-mac
+  title: The code asks for CUDA on a Mac
+  explanation: macOS has neither CUDA nor NCCL.
+  action: fix-code
+  refines: nccl-no-gpus
+  when: ['/Users/\w[^"\\]*/(site-packages|lib)/|/Library/(Developer|Frameworks)/|/opt/homebrew/']
+  fixes:
+    - text: Leave out torch.cuda.set_device(), use the device cpu or mps, and the backend gloo.
+  examples:
+    - |-
+      File "/Users/a/venv/lib/python3.12/site-packages/torch/cuda/__init__.py", line 9, in _lazy_init
+      AssertionError: Torch not compiled with CUDA enabled
 
 - id: cuda-kernel-fault
   title: A kernel read or wrote where it must not
@@ -70,7 +121,7 @@
     - illegal memory access was encountered
     - '(CUDA|HIP) error: (misaligned address|an illegal instruction was encountered)'
     - Memory access fault by GPU node
-    - 'NVRM: Xid \(.{1,30}\): (13|31|43),'
+    - 'NVRM: Xid \(.{1,30}\): (13|31),'
   fixes:
     - text: >-
         Rerun with CUDA_LAUNCH_BLOCKING=1, so that the traceback shows the kernel at fault. Suspect custom

@@ -366,8 +366,7 @@
 - id: worker-exception
   title: The program raised an exception
   explanation: >-
-    This is the first error that a rank raised by itself. What the other ranks and the launcher printed
-    afterwards is a consequence of it.
+    This is not a known cause. It is the earliest error that its process was not seen to outlive.
   action: fix-code
   maybe:
     - {cause: torchrun-wrong-interpreter, says: No module named, when: ['of binary: ']}
@@ -576,3 +575,88 @@
   explanation: It runs a server, so having nothing to do may be as it should be. Such a job is never ended.
   fixes:
     - text: If it should be at work, see why no request reaches it, and look at its stacks with `diagdist status`.
+
+- id: error-recurs
+  title: The job catches the same error again and again, and goes on
+  explanation: It has not ended the job. The samples or the work that it hit may be lost each time.
+  fixes:
+    - text: See whether that loss matters, and mend the error at the line shown.
+
+- id: log-cut-short
+  title: The file is cut short
+  explanation: What is left of it shows no failure, but a job's error usually stands at the end.
+  fixes:
+    - text: Copy or download the file again.
+
+- id: ranks-duplicated
+  title: Several processes have the same rank
+  explanation: Each node has numbered its processes as if it were the first, so the higher ranks never come.
+  action: fix-environment
+  fixes:
+    - text: Under Slurm, start one task for each GPU, with --ntasks-per-node and srun. Elsewhere, give each node its own NODE_RANK.
+
+- id: object-collective-garbage
+  title: The ranks are out of step, and one has read another call's data as an object
+  explanation: An object collective first exchanges a size. If another rank is in a different collective, that size is garbage.
+  action: fix-code
+  signatures:
+    - Trying to create tensor with negative dimension -\d{9}
+    - Tried to allocate more than 1EB memory
+    - Storage size calculation overflowed with sizes=\[\d{10}
+    - SymIntArrayRef expected to contain only concrete integers
+  frames: _object(_list)?\b
+  fixes:
+    - text: Make the same collectives on every rank, in the same order.
+    - text: Rerun it under `diagdist run`, which shows where the ranks diverge.
+      checks: [log.*]
+  examples:
+    - 'RuntimeError: Trying to create tensor with negative dimension -4611686018427387904'
+    - 'RuntimeError: Storage size calculation overflowed with sizes=[4611686018427387904]'
+    - 'RuntimeError: SymIntArrayRef expected to contain only concrete integers'
+    - 'RuntimeError: Tried to allocate more than 1EB memory.'
+
+- id: zero3-modules-differ
+  title: Under ZeRO-3, the ranks run different modules
+  explanation: Each module's parameters are gathered just before it runs, so a module that only some ranks run puts them out of step.
+  action: fix-code
+  refines: collective-shape-mismatch
+  when: ['Parameter Offload: Total persistent|zero/partition_parameters\.py']
+  fixes:
+    - text: Run the same modules on every rank, with a dummy input where a batch lacks one, or use ZeRO-2.
+  examples:
+    - |-
+      Parameter Offload: Total persistent parameters: 100 in 2 params
+        what():  op.preamble.length <= op.nbytes. 36000 vs 16
+
+- id: group-larger-than-job
+  title: A subgroup would be larger than the job
+  explanation: new_subgroups(), and so FSDP's HYBRID_SHARD, assumes one rank for each visible GPU of a node.
+  action: fix-code
+  signatures:
+    - "'group_size' .{0,20}must not exceed the world size"
+  fixes:
+    - text: Pass a device mesh or a group_size, show the job only the GPUs that it uses, or use FULL_SHARD.
+  examples:
+    - "ValueError: The arg 'group_size' (8) must not exceed the world size (2)"
+
+- id: collective-on-dtensor
+  title: A plain collective was called on a DTensor
+  explanation: The calls of torch.distributed take ordinary tensors. Code that broadcasts parameters often meets sharded ones.
+  action: fix-code
+  signatures:
+    - found no DeviceMesh from dtensor args for c10d
+  fixes:
+    - text: Pass its to_local() or full_tensor(), or leave the call out for sharded parameters.
+  examples:
+    - 'AssertionError: found no DeviceMesh from dtensor args for c10d.allreduce_.default!'
+
+- id: xpu-backend-missing
+  title: The process group has no backend for XPU tensors
+  explanation: NCCL and gloo do not work on Intel GPUs.
+  action: fix-code
+  signatures:
+    - No backend type associated with device type xpu
+  fixes:
+    - text: Use the backend "xccl", which torch has since 2.7, or "cpu:gloo,xpu:xccl".
+  examples:
+    - 'RuntimeError: No backend type associated with device type xpu'

@@ -42,7 +42,7 @@
     - 'ProcessExitedException: '
     - 'ProcessRaisedException:'
     - exits with return code = -?[1-9]
-    - 'CalledProcessError: Command .{0,2000}(torchrun|distributed\.(run|launch)|--local.rank|accelerate)'
+    - 'CalledProcessError: Command .{0,2000}(python[\d.]*'',|torchrun|distributed\.(run|launch)|--local.rank|accelerate)'
     - 'task \d+: Exited with exit code'
     - 'tasks [\d,-]+: Exited with exit code'
     - (mpirun|prterun|mpiexec) detected that one or more processes exited
@@ -151,3 +151,13 @@
   catch_all: true
   fixes:
     - text: Get the rest of the log, or the logs of the other ranks.
+
+- id: noise-xid
+  title: An Xid that needs no action
+  explanation: NVIDIA's action for it is to ignore it. If a job has failed, look for another error.
+  role: noise
+  signatures:
+    - 'NVRM: Xid \(.{1,30}\): ((14|37|38|43|44|45|63|66|67|92|93|10[678]|121|137|141|152|153|157|160|161),|(14[4-9]|150),.*Non-?fatal)'
+  examples:
+    - 'NVRM: Xid (PCI:0000:04:00): 145, RLW_CTRL Nonfatal XC0 i0 Link 00'
+    - 'NVRM: Xid (PCI:0000:04:00): 38, pid=7'
