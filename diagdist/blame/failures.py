@@ -96,7 +96,7 @@ def _strengths_in_context(failures: Sequence[RankState]) -> Iterator[Strength]:
         is_bare = state.cause in _BARE_ENDINGS
         # A scheduler follows its SIGTERM with SIGKILL.
         is_forced_stop = state.cause == "worker-killed" and not state.is_oom_kill
-        if state.file in stopped_logs and (is_bare or is_forced_stop):
+        if state.file in stopped_logs and (is_bare or is_forced_stop or is_victim(state)):
             own = Strength.FOLLOWS
         if process in already_hit and is_bare:
             own = Strength.FOLLOWS

@@ -192,7 +192,10 @@ def of_exception(event: Event, entry: causes.Entry | None, prefix: str, trace: T
         if entry.is_survivable and was_logged and not is_whole:
             return Fate.LOGGED
         return Fate.UNCAUGHT if entry.role in ("cause", "vague") and entry.id not in _DEATHS else Fate.FATAL
-    if is_whole:
+    is_python = (
+        event.text.partition(":")[0].partition("(")[0].endswith(("Error", "Exception", "Exit", "Interrupt"))
+    )
+    if is_whole or not (has_trace or is_python):  # argparse and a native assertion end their process
         return Fate.UNCAUGHT
     is_error = has_trace or (_reads_as_exception(event.text, prefix) and not HANDLED.search(line))
     return Fate.LOGGED if is_error else Fate.CAUGHT
@@ -201,8 +204,6 @@ def of_exception(event: Event, entry: causes.Entry | None, prefix: str, trace: T
 def _reads_as_exception(text: str, prefix: str) -> bool:
     """Whether a line with no traceback names an exception, and not a metric such as `Test Error: 0.3`."""
     name, _, message = text.partition(":")
-    if not name.endswith(("Error", "Exception", "Exit", "Interrupt")):  # argparse's, or a native one
-        return True
     if name == "SystemExit":
         return False
     if hasattr(builtins, name):

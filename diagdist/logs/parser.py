@@ -6,6 +6,7 @@ from collections.abc import Hashable
 
 from diagdist import causes
 from diagdist.causes import matching
+from diagdist.causes.literals import literals
 from diagdist.causes.matching import WARNING
 from diagdist.logs import boxes, collectives, events, launches, origin, own_reports
 from diagdist.logs.events import Event, Fate, Trace
@@ -17,13 +18,13 @@ MAX_LAUNCHES = 200  # of more, those in the middle are dropped
 _MAX_TRACES = 100_000
 _MESSAGE_LINES = 8
 # Errors that are no Python exceptions: argparse's, Python's own, a native assertion, and the shell's.
-_OTHER_ERRORS = (
-    ".py: error: ",
-    ": can't open file '",
-    "Check failed: ",
-    " panicked at ",
-    ": command not found",
+_OTHER_ERROR = re.compile(
+    r": error: (the following arg|unrecognized arg|argument -|ambiguous option|one of the arg)|\.py: error: "
+    r"|: can't open file '|python[\d.]*: (No module named |Error while finding module)|Check failed: |' panicked at "
+    r"|(python[\d.]*|torchrun|deepspeed|accelerate|mpirun|srun): (command not found|No such file or dir)"
+    r"|srun: error: Unable to "
 )
+_OTHER_ERRORS = literals(_OTHER_ERROR)
 # Lines with these are parsed, though the catalogue may not know them.
 STRUCTURE = (
     *(
@@ -45,7 +46,7 @@ STRUCTURE = (
     *origin.STRUCTURE,
     *own_reports.STRUCTURE,
 )
-_OTHER_ERROR = re.compile(rf"(?<!\S)\S{{0,200}}?(?:{'|'.join(map(re.escape, _OTHER_ERRORS))})")
+_LAST_WORD = re.compile(r"(?<!\S)\S*$|$")
 _BANNER = re.compile("|".join(map(re.escape, launches.BANNERS)))
 _COMPLETION = re.compile("|".join(launches.COMPLETIONS))
 _ANY_EXCEPTION = re.compile(r"(?:\w+\.){0,9}[A-Z][a-z]\w{0,60}(: |$)|(?:\w+\.){1,9}\w{1,60}: ")
@@ -353,8 +354,8 @@ def _says_more_than_exception(event: Event, entry: causes.Entry, trace: Trace) -
 def _exception_in(line: str, entry: causes.Entry | None, position: int) -> re.Match[str] | None:
     raised = matching.exception_in(line)
     if raised is None:
-        is_other = not entry and any(map(line.__contains__, _OTHER_ERRORS))
-        return _OTHER_ERROR.search(line) if is_other else None
+        other = not entry and any(map(line.__contains__, _OTHER_ERRORS)) and _OTHER_ERROR.search(line)
+        return _LAST_WORD.search(line, 0, other.start()) if other else None  # the program's name
     is_word_in_message = raised[0].startswith("Error") and position < raised.start()
     return None if is_word_in_message else raised
 

@@ -5,6 +5,9 @@
   explanation: A person, a scheduler or a time limit sent it a signal. If it was hanging, the reason is not in this log.
   role: last-resort
   signatures:
+    - Main process received SIG(INT|TERM), exiting
+    - '[Kk]eyboard ?[Ii]nterrupt(ion)?(, attempting|\. Exiting| received| detected)'
+    - '^Terminated\s*$|line \d+: +\d+ Terminated  .{0,60}(python|torchrun)'
     - Received (2|15|Signals\.SIG(INT|TERM)) death signal
     - 'got signal: (2|15)\b'
     - 'failed \(exitcode: -15\)'
@@ -19,6 +22,9 @@
     - text: To see why a job hangs, rerun it under `diagdist run`.
       checks: [log.*]
   examples:
+    - '[INFO] [launch.py:324:sigkill_handler] Main process received SIGINT, exiting'
+    - Detected KeyboardInterrupt, attempting graceful shutdown ...
+    - Terminated
     - '=>> PBS: job killed: walltime 3620 exceeded limit 3600'
     - Received 15 death signal, shutting down workers
     - 'SignalException: Process 7 got signal: 15'
