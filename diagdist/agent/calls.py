@@ -157,6 +157,7 @@ class Calls:
             roots=[(at, name, names[key], root) for at, name, key, root in list(self._roots) if key in names],
             captures=list(self._captures),
             call=_current_call(),
+            handling=_handled_exception(),
         )
 
     def _take_entries(self, recorder: _Recorder) -> bytes:
@@ -321,9 +322,7 @@ def _current_call() -> Call | None:
 
 def _main_frames() -> list[FrameType]:
     """Innermost first. Without the GIL another thread's frames cannot be read safely, so there are none."""
-    if not getattr(sys, "_is_gil_enabled", lambda: True)():
-        return []
-    frame = _current_frames().get(threading.main_thread().ident or 0)
+    frame = _of_main_thread(sys._current_frames) if _has_gil() else None
     frames: list[FrameType] = []
     while frame is not None and len(frames) < MAX_FRAMES:
         frames.append(frame)
@@ -331,16 +330,39 @@ def _main_frames() -> list[FrameType]:
     return frames
 
 
-def _current_frames() -> dict[int, FrameType]:
-    """sys._current_frames(), with no garbage collection inside it.
+def _handled_exception() -> str:
+    """The one that the main thread is in an `except` or a `finally` for, with where it was raised."""
+    if sys.version_info < (3, 10) or not _has_gil():
+        return ""
+    found = _of_main_thread(sys._current_exceptions)
+    error = found[1] if isinstance(found, tuple) else found  # a tuple before Python 3.12
+    if not isinstance(error, Exception) or isinstance(error, StopIteration):
+        return ""
+    where, inner = "", error.__traceback__
+    while inner is not None:
+        code = inner.tb_frame.f_code
+        if not where or "-packages" not in code.co_filename:
+            where = f", from {code.co_name}() at {os.path.basename(code.co_filename)}:{inner.tb_lineno}"
+        inner = inner.tb_next
+    # Not str(error), which may run the job's own code.
+    words = error.args[0] if error.args and type(error.args[0]) is str else ""
+    return f"{type(error).__name__}: {words[:500]}".rstrip(": ") + where
+
+
+def _has_gil() -> bool:
+    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
+
+
+def _of_main_thread(by_thread: Callable[[], Any]) -> Any:
+    """Its item of sys._current_frames() or the like, which is called with no garbage collection inside it.
 
     Before Python 3.12, one that starts there can deadlock the process (CPython's gh-106883). The steps are
     chained in C, so that no other thread gets a turn in which to see or change the collector's state.
     """
     if sys.version_info >= (3, 12):
-        return sys._current_frames()
+        return by_thread().get(threading.main_thread().ident)
     call = operator.methodcaller("__call__")
-    plans = {True: iter([gc.disable, sys._current_frames, gc.enable]), False: iter([sys._current_frames])}
+    plans = {True: iter([gc.disable, by_thread, gc.enable]), False: iter([by_thread])}
     steps = itertools.chain.from_iterable(map(plans.__getitem__, map(call, [gc.isenabled])))
     answers = list(map(call, steps))
-    return next(answer for answer in answers if answer is not None)  # type: ignore[no-any-return]
+    return next(answer for answer in answers if answer is not None).get(threading.main_thread().ident)

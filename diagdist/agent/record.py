@@ -163,6 +163,7 @@ class History:
     roots: list[tuple[float, str, str, int]]  # of the last calls that have one: time, name, group and root
     captures: list[tuple[float, float]]  # the times between which a CUDA graph was captured
     call: Call | None  # the one that the main thread is in
+    handling: str  # the exception for which it is in an `except` or a `finally`
 
 
 @dataclass

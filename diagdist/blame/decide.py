@@ -92,6 +92,18 @@ def lost_node(evidence: Evidence) -> Diagnosis | None:
     )
 
 
+def hidden_exception(evidence: Evidence) -> Diagnosis | None:
+    """The ranks that are out of step wait in the clean-up of an exception, which so is never printed."""
+    handling = tuple(state for state in evidence.others if state.handling and state.kind == "waiting")
+    hang = (calls_differ(evidence) or blocked_calls(evidence)) if handling else None
+    if hang is None or hang.divergence is None:
+        return None
+    odd, usual = hang.divergence.odd, hang.divergence.usual
+    if ranks_of(handling) not in (set(odd.ranks), set(usual.ranks)) or not (odd.ranks and usual.ranks):
+        return None
+    return _of_waiting(evidence, cause="exception-hidden", culprits=handling)
+
+
 def calls_differ(evidence: Evidence) -> Diagnosis | None:
     """The histories show calls that cannot go together. gloo aborts over that, and says why only on stderr."""
     first = evidence.first
@@ -368,6 +380,7 @@ def idle_job(evidence: Evidence) -> Diagnosis | None:
 # From the evidence that explains most to that which explains least.
 RULES: tuple[Rule, ...] = (
     lost_node,
+    hidden_exception,
     calls_differ,
     last_calls_differ,
     reported_mismatch,

@@ -122,6 +122,10 @@ def _describe_hang(diagnosis: Diagnosis, evidence: Evidence, seconds: float) -> 
     if divergence and not (divergence.kind == "absent" and is_seen):
         said = sentences.describe_divergence(divergence, evidence.histories)
         return "; ".join(said), said
+    if diagnosis.cause == "exception-hidden":
+        raised = f"{culprits[0].process} has raised {sentences.describe_error(culprits[0].handling)}"
+        said = [raised, *sentences.clauses([*culprits, *diagnosis.victims])]
+        return "; ".join(said), said
     if diagnosis.cause == "rank-never-joined":
         joined = f"{len(diagnosis.victims)} of {evidence.world_size} ranks have joined"
         said = [

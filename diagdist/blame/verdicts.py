@@ -27,6 +27,7 @@ _PROVEN = (
     "process-group-mismatch",
     "p2p-deadlock",
     "rank-left-early",
+    "exception-hidden",
     "lock-deadlock",
     "store-key-missing",
 )

@@ -52,6 +52,7 @@ class Event:
     is_diagnosis: bool = False  # by `diagdist run`, which saw more than the log shows
     fate: Fate = Fate.FATAL
     is_from_child: bool = False  # of multiprocessing
+    is_plumbing: bool = False  # of a library's own thread, as often at a job's end
     rank_is: RankIs = "global"
     local_rank: int | None = None  # if that is all that the log tells
     began_with: str = ""  # the first exception of its chain, if that is not this one

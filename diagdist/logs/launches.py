@@ -125,9 +125,9 @@ class Launch:
                 yield event
             elif event.fate is Fate.UNCAUGHT:
                 if not (last_error and last_error.steps > event.steps):
-                    yield replace(
-                        event, may_be_caught=self.steps > event.steps and not (has_failed or event.cause)
-                    )
+                    has_gone_on = self.steps > event.steps and not (has_failed or event.cause)
+                    has_rival = not event.is_exception and any(not error.cause for error in errors)
+                    yield replace(event, may_be_caught=has_gone_on or has_rival)
             elif _is_nccls_reason(event) and event.last_line <= last_nccl_error:
                 yield event
             elif _is_telling(event) and not (event.fate is Fate.CAUGHT and errors):
@@ -136,7 +136,7 @@ class Launch:
                 yield replace(event, is_doubtful=True, may_be_caught=True)
 
     def _ends_with(self, event: Event) -> bool:
-        if event.recurs:
+        if event.recurs or event.is_plumbing:
             return False
         if event.fate is Fate.CAUGHT:
             return self.last_line - event.last_line <= 2 and bool(event.stack or event.cause)
@@ -196,4 +196,6 @@ def _is_telling(event: Event) -> bool:
         )
         return bool(is_retried) and event.count >= _PERSISTENT and not re.search(" INFO|Waiting", event.text)
     # Libraries print the errors of optional imports as they start.
-    return bool(event.cause or (event.stack and not event.text.startswith(_IMPORT_ERROR)))
+    return bool(
+        event.cause or (event.stack and not event.is_plumbing and not event.text.startswith(_IMPORT_ERROR))
+    )

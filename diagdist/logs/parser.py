@@ -11,6 +11,7 @@ from diagdist.causes.matching import WARNING
 from diagdist.logs import boxes, collectives, events, launches, origin, own_reports
 from diagdist.logs.events import Event, Fate, Trace
 from diagdist.logs.launches import Launch
+from diagdist.model import stacks
 from diagdist.model.stacks import FRAME
 
 MAX_TEXT = 2000
@@ -158,6 +159,10 @@ class Parser:
         if before := self._traces.get(writer):
             if before.exception and number - before.last_line <= 3:
                 trace.before = before.exception
+                if not trace.before.cause and trace.before.text.endswith(
+                    ":"
+                ):  # its message is that traceback
+                    trace.before.cause = "error-wrapper"
             self._close(before)
         self._traces[writer] = trace
         return trace
@@ -271,6 +276,8 @@ class Parser:
     ) -> None:
         event.is_exception, event.stack = True, "\n".join(trace.frames)
         event.is_from_child = bool(trace.frames) and trace.frames[0].endswith("in _bootstrap")
+        is_from_thread = bool(trace.frames) and trace.frames[0].endswith("in _bootstrap_inner")
+        event.is_plumbing = is_from_thread and not any(map(stacks.is_own_code, stacks.parse(event.stack)))
         if entry and not matching.fits_stack(entry, event.stack):
             entry, event.cause = None, None
         if not (entry or trace.frames or trace.is_announced) and WARNING.search(prefix):

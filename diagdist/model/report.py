@@ -129,6 +129,7 @@ class RankState:
     attempt: int = 0  # how often the job had been restarted
     is_oom_kill: bool = False  # the kernel or the scheduler has said so
     obstacle: Obstacle | None = None
+    handling: str = ""  # the exception for which it is in an `except` or a `finally`
     memory: Memory | None = None
     stack_age: float = 0.0  # if the frames are not current: how many seconds before its end they were taken
     file: str | None = None  # the log that shows it

@@ -16,12 +16,14 @@ import psutil
 
 from diagdist.agent.record import Counters, Request
 from diagdist.blame.waits import JOINING, Wait, is_in_data_loader, waiting_in
+from diagdist.model import stacks
 from diagdist.model.history import NEW_GROUP
 from diagdist.model.report import Collective
 from diagdist.observe import obstacles
 from diagdist.observe.usage import Activity, Meter, Usage
 from diagdist.observe.workers import Worker, Workers
 from diagdist.processes import live_stacks, trees
+from diagdist.processes.live_stacks import Threads
 
 WINDOW_SECONDS = 2
 MAX_PAUSE_SECONDS = 30  # before a rank that stands still is looked at, and between two looks
@@ -127,7 +129,7 @@ class Hangs:
         found = live_stacks.take(self._workers.records, [worker.pid for worker in workers])
         for worker in workers:
             if worker.pid in found or not self._tracks.get(worker.pid, _Track()).is_stack_current:
-                worker.threads = found.get(worker.pid, ())
+                worker.threads, worker.runs_in_thread = _with_users_thread_first(found.get(worker.pid, ()))
             worker.looked_at, worker.child_stacks = time.time(), ()
             if worker.process is None:
                 continue
@@ -142,8 +144,8 @@ class Hangs:
             worker.telling_stack = obstacles.telling_stack(subject, worker.obstacle)
             if is_in_data_loader(worker.stack):
                 children = trees.descendants([worker.process])[:_MAX_LOADER_WORKERS]
-                stacks = live_stacks.from_outside(child.pid for child in children).values()
-                worker.child_stacks = tuple(each[0] for each in stacks if not isinstance(each, str))
+                seen = live_stacks.from_outside(child.pid for child in children).values()
+                worker.child_stacks = tuple(each[0] for each in seen if not isinstance(each, str))
 
     @property
     def followed(self) -> list[Worker]:
@@ -183,6 +185,8 @@ class Hangs:
             if now.status and before.status and now.status.completed != before.status.completed:
                 track.has_moved = True
         track.has_stayed = is_held or not usage.has_main_run
+        if worker.runs_in_thread:
+            track.has_stayed, is_held_as_before = not usage.is_computing, False
         if usage.has_main_run and not is_held_as_before:
             track.is_stack_current = False
 
@@ -280,6 +284,15 @@ class Hangs:
             if track.wait and (pid not in doubtful or is_shown):
                 self.waits[pid] = track.wait
         working |= doubtful
+
+
+def _with_users_thread_first(threads: Threads) -> tuple[Threads, bool]:
+    """And whether that is another than the main one, as in a worker of Ray."""
+    if threads and threads[0] and threads[0][-1].file.endswith("default_worker.py"):
+        for stack in threads[1:]:
+            if any(map(stacks.is_own_code, stack)):
+                return (stack, *(each for each in threads if each is not stack)), True
+    return threads, False
 
 
 def _is_plain_wait(shown: Wait, track: _Track, counters: Counters | None) -> bool:

@@ -67,8 +67,7 @@ def telling_stack(subject: Subject, obstacle: Obstacle | None) -> Stack:
                     return stack
         if obstacle.name:
             return next(filter(_has_own_code, others), subject.stack)
-    # Ray runs the user's code in a thread.
-    return next(filter(_has_own_code, (subject.stack, *others)), subject.stack)
+    return subject.stack
 
 
 def _has_own_code(stack: Stack) -> bool:

@@ -5,6 +5,7 @@ A process's own I/O counters leave out recv() and send(), which is how most down
 
 import contextlib
 import os
+import re
 import socket
 import struct
 import sys
@@ -21,6 +22,11 @@ from diagdist.processes.clock import BUSY_SHARE
 BYTES_A_SECOND = 4000 if sys.platform == "linux" else 100_000
 # torch's own threads, which serve the store and watch NCCL. They never rest, whatever the job does.
 _HOUSEKEEPERS = ("pt_tcpstore", "pt_nccl", "NCCL")
+# Likewise Ray's own processes, by their command lines.
+_DAEMONS = re.compile(
+    r"/ray/(core/src|dashboard|autoscaler|_private/log_monitor)"
+    r"|^ray::(DashboardAgent|RuntimeEnvAgent|TrainController|_Autoscaling|PlacementGroupCleaner|PreemptionWatcher)"
+)
 _PAGE_BYTES = 4096
 RECENT_SECONDS = 30  # work that comes in bursts may pause for this long
 # From linux/sock_diag.h, inet_diag.h and tcp.h.
@@ -70,6 +76,8 @@ class Meter:
         before, self._totals, usage = self._totals, {}, {}
         for process in processes:
             with contextlib.suppress(psutil.Error, OSError):
+                if workers.rank_of(process.pid) is None and _DAEMONS.search(" ".join(process.cmdline()[:3])):
+                    continue
                 totals = self._totals[process.pid] = self._totals_of(process, workers.get(process.pid))
                 usage[process.pid] = _between(before.get(process.pid, _Totals()), totals, window)
         store_ports = {worker.store[1] for worker in workers.ranks if worker.store}

@@ -13,7 +13,7 @@ import psutil
 from diagdist.agent import record
 from diagdist.agent.record import Raised
 from diagdist.blame import exits
-from diagdist.blame.failures import Strength, failures_in_order, strength
+from diagdist.blame.failures import Strength, failures_in_order, is_abort, strength
 from diagdist.blame.waits import JOINING, Wait, live_state, waiting_in
 from diagdist.causes import matching
 from diagdist.logs import states as log_states
@@ -173,20 +173,25 @@ def _failures(workers: Workers, log: Reader) -> list[RankState]:
     if not found:
         found = [state for worker in workers.current for state in own_failures(worker)]
         found += _held_errors(workers.current)
-    found = failures_in_order(found)
+    # Ray's handler of SIGTERM aborts.
+    found = failures_in_order(s for s in found if not (is_abort(s) and workers.follows_stop(s.at)))
     found = [*_printed_only([event for launch in log.launches for event in launch.events], found), *found]
     return [*found, *_stop_behind(found, workers)]
 
 
 def _stop_behind(found: list[RankState], workers: Workers) -> list[RankState]:
     """The stop, if all failures came after it and none says so. Ranks lose their peers as a job goes down."""
-    if not (workers.stop and found) or any(state.cause == "job-stopped" for state in found):
+    has_aborted = any(
+        exits.is_abort(worker.exit_code) and workers.follows_stop(worker.gone_at)
+        for worker in workers.current
+    )
+    if not (workers.stop and (found or has_aborted)) or any(state.cause == "job-stopped" for state in found):
         return []
     if not all(workers.follows_stop(state.at) for state in found):
         return []
     error = f"the job was sent {exits.signal_name(-workers.stop.number)}"
     # It comes last, so that a rank's own error on the way out still counts.
-    at = max(state.at or 0 for state in found)
+    at = max((state.at or 0 for state in found), default=workers.stop.at)
     return [RankState(process="the command", kind="raised", at=at, cause="job-stopped", error=error)]
 
 
@@ -259,8 +264,11 @@ def _current(worker: Worker, wait: Wait | None, is_computing: bool) -> RankState
         if obstacle.kind == "stopped":  # whatever call it is in, it waits for nobody
             return replace(state, kind="idle", collective=None, obstacle=obstacle)
         return replace(state, obstacle=obstacle)
-    saved = worker.history if wait and not wait.call.name else None
-    if state.collective and saved and saved.history.unfinished:  # its stack does not say what it waits for
+    saved = worker.history if wait else None
+    state = replace(state, handling=saved.handling) if saved else state
+    if (
+        state.collective and not state.collective.name and saved and saved.history.unfinished
+    ):  # its stack does not say what it waits for
         call, sequence, *_ = saved.history.unfinished[0]
         return replace(state, collective=replace(state.collective, name=call.name, sequence=sequence))
     return state

@@ -57,6 +57,7 @@ class Worker:
     gauge: Gauge | None = None  # of a rank's memory
     # These are taken only while it stands still, and are dropped with its next call.
     threads: Threads = ()
+    runs_in_thread: bool = False  # the job's code does, and that thread comes first
     looked_at: float = 0.0
     obstacle: Obstacle | None = None
     telling_stack: Stack = ()  # that of the thread or the child that holds it up

@@ -33,6 +33,7 @@ class Saved:
     history: History
     messages: list[Entry]  # the last of each kind to each peer, with their count as the sequence
     is_in_message: bool  # its main thread is in send() or recv()
+    handling: str = ""  # the exception that it is handling
 
 
 def read(saved: record.History) -> Saved:
@@ -47,7 +48,7 @@ def read(saved: record.History) -> Saved:
         for message in sorted(saved.messages, key=lambda message: message.time)
         if not _is_captured(message.time, saved)
     ]
-    return Saved(history, messages, is_in_message)
+    return Saved(history, messages, is_in_message, saved.handling)
 
 
 def _recorded(saved: record.History, reader: Reader) -> History:

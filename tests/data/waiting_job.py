@@ -50,6 +50,13 @@ def threads(rank):
     dist.all_reduce(torch.ones(3))
 
 
+def clean_up(rank):
+    try:
+        dist.all_reduce(torch.ones([3][rank]))
+    finally:
+        dist.barrier()
+
+
 def key(rank):
     store = dist.distributed_c10d._get_default_store()
     if rank:

@@ -35,11 +35,12 @@ def watched(folder, case, ranks=2, *flags):
     ("case", "ranks", "cause", "culprits", "words"),
     [
         ("root", 3, "collective-root-mismatch", [2], "rank 2 called broadcast() from rank 2"),
-        ("absent", 2, "rank-never-joined", [2], "2 of 3 ranks have joined"),
+        variant("absent", 2, "rank-never-joined", [2], "2 of 3 ranks have joined"),
         variant("linger", 2, "exit-stalled", [1], "in write_metrics()"),
         variant("lock", 2, "lock-deadlock", [1], "cache.lock, which rank 1 holds"),
         variant("polled_lock", 2, "lock-deadlock", [1], "cache.lock, which rank 1 holds"),
         variant("threads", 2, "collectives-from-threads", [], "from a thread"),
+        ("clean_up", 2, "exception-hidden", [1], "IndexError: list index out of range, from clean_up()"),
         variant("key", 2, "store-key-missing", [], "`port/1`"),
         variant("build", 2, "build-lock-stale", [], "/lock, in build()"),
         variant("stop", 2, "process-stopped", [1], "in stop()"),

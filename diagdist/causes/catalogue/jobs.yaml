@@ -570,6 +570,13 @@
     - text: Pass async_save() a process_group of its own, made once on every rank with new_group(backend="gloo").
       checks: [topic.checkpointer]
 
+- id: exception-hidden
+  title: A rank has raised an exception, and waits in a collective while it cleans up
+  explanation: The other ranks have no such exception, so they never make that call, and the traceback is never printed.
+  action: fix-code
+  fixes:
+    - text: Mend that exception. Make no collective in a `finally` or an `except` that only some ranks may reach.
+
 - id: server-idle
   title: The job waits for requests
   explanation: It runs a server, so having nothing to do may be as it should be. Such a job is never ended.

@@ -729,7 +729,7 @@
     - 'line \d+: +\d+ Killed  '
     - '[Oo]ut of memory: Kill(ed)? process \d+|oom-kill:constraint'
     - '\bOOMKilled\b(?!"?: ?[Ff]alse)'
-    - ^(\S+ )?Killed\s*$
+    - ^(\S+ )?Killed\s*$|\]Killed\s*$
     - (exit code|Exit Code:|exit status|exited with code) +137\b
     - 'died, exit code: -9\b'
     - (Rank|[Pp]rocess) \d+ (crashed|exited) with exit code -9\b

@@ -7,7 +7,7 @@
   signatures:
     - Main process received SIG(INT|TERM), exiting
     - '[Kk]eyboard ?[Ii]nterrupt(ion)?(, attempting|\. Exiting| received| detected)'
-    - '^Terminated\s*$|line \d+: +\d+ Terminated  .{0,60}(python|torchrun)'
+    - '^Terminated\s*$|\]Terminated\s*$|line \d+: +\d+ Terminated  .{0,60}(python|torchrun)'
     - Received (2|15|Signals\.SIG(INT|TERM)) death signal
     - 'got signal: (2|15)\b'
     - 'failed \(exitcode: -15\)'

@@ -140,7 +140,7 @@
     - object has no attribute 'ds_opt_adam'
     - Ninja is required to load C\+\+ extensions
     - CUDA_HOME (does not exist|environment variable is not set)
-    - (Installed|detected) CUDA version \(?[\d.]+\)? (does not match|mismatches)
+    - (Installed|detected) CUDA version \(?[\d.]+\)? (does not match|mismatches)(?!.*accepting this)
     - 'Python\.h: No such file|Failed to find C compiler'
     - 'Failed to compile the C\+\+ dataset helper|ld: cannot find -lcuda'
   fixes:
