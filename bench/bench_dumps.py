@@ -25,7 +25,9 @@ def measure(folder):
         explain = python("-m", "diagdist", "explain", dumps, codes=(1,))
         times[size] = seconds(lambda: check(explain()))  # noqa: B023
     yield report("seconds for 1,024 ranks", times[1024], at_most=60)
-    yield report("time / only unpickling them", times[1024] / seconds(python("-c", _UNPICKLE, dumps)))
+    yield report(
+        "time / only unpickling them", times[1024] / seconds(python("-c", _UNPICKLE, dumps)), at_most=1.5
+    )
     yield report("time for 1,024 ranks / 128", times[1024] / times[128], at_most=10)
     yield report("peak megabytes", peak_megabytes("explain", dumps), at_most=1000)
 

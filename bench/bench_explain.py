@@ -8,6 +8,18 @@ from timing import compare, peak_megabytes, python, report, seconds
 FAILURE = (Path(__file__).parents[1] / "tests/data/logs/exception-2.13.0.log").read_bytes()
 KILLED = (Path(__file__).parents[1] / "tests/data/logs/kill-2.13.0.log").read_bytes()
 TRACEBACK = b"".join(line for line in KILLED.splitlines(keepends=True) if line.startswith(b"[rank0]"))
+CAUGHT = """\
+2026-01-02 03:04:05,678 ERROR sample {0} failed
+Traceback (most recent call last):
+  File "/job/data.py", line 31, in load
+    return decode(path)
+  File "/job/data.py", line 12, in decode
+    image = Image.open(path)
+  File "/env/site-packages/PIL/Image.py", line 3305, in open
+    raise UnidentifiedImageError(msg)
+PIL.UnidentifiedImageError: cannot identify image file {0}.jpg
+step {0} loss 0.{0}
+"""
 
 
 def megabyte():
@@ -39,7 +51,7 @@ def measure(folder):
     yield report(
         "peak memory of explain on 1 GB, MB", peak_megabytes("explain", folder / "1000.log"), at_most=150
     )
-    yield report("explain on 1 GB, MB/s", 1000 / seconds(large), at_least=50)
+    yield report("explain on 1 GB, MB/s", 1000 / seconds(large), at_least=100)
     yield compare("explain on 1 GB / on 100 MB", large, small, 2, at_most=12)
     each_line = python("-c", "import sys\nfor line in open(sys.argv[1]): 'Error' in line", folder / "100.log")
     yield compare("explain / a Python loop over the lines", small, each_line, 7, at_most=3)
@@ -53,6 +65,9 @@ def measure(folder):
     yield compare("explain on the tracebacks of 16,384 ranks / of 4,096", many, few, 2, at_most=4.4)
     peak = peak_megabytes("explain", folder / "16384-ranks.log")
     yield report("peak memory of explain on 16,384 ranks, MB", peak, at_most=150)
+    (folder / "caught.log").write_text("".join(CAUGHT.format(number) for number in range(100_000)))
+    caught = python("-m", "diagdist", "explain", folder / "caught.log")
+    yield report("explain on 100,000 caught tracebacks, seconds", seconds(caught), at_most=10)
     (folder / "short.log").write_bytes(FAILURE)
     short = python("-m", "diagdist", "explain", folder / "short.log", codes=(1,))
     yield report("explain on a short log, seconds", min(seconds(short) for _ in range(3)), at_most=1)

@@ -16,6 +16,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _DIGITS = b"0123456789"
+_MAX_WORDS, _MAX_WORD = 100_000, 200  # that are remembered
 
 
 @functools.cache
@@ -58,6 +59,8 @@ class LiteralSearch:
         self._texts = [text.encode() for text in texts]
         self._shapes = [text.translate(None, _DIGITS) for text in self._texts]
         self._longest_words = [max(shape.split(), key=len, default=b"") for shape in self._shapes]
+        self._known_words: set[bytes] = set()
+        self._telling_words: dict[bytes, list[int]] = {}  # with the numbers of the texts
         self._in_shape = functools.lru_cache(maxsize=2048)(self._find_in_shape)
 
     def numbers_in(self, text: str) -> list[int]:
@@ -70,14 +73,32 @@ class LiteralSearch:
     def positions_in(self, data: bytes) -> list[int]:
         """In order, where they begin in many lines."""
         shapes = b"\n".join(set(data.translate(None, _DIGITS).split(b"\n"))) + b"\n"
-        words = b" ".join(set(shapes.split()))
         positions: list[int] = []
-        for text, shape, word in zip(self._texts, self._shapes, self._longest_words, strict=True):
-            position = data.find(text) if word in words and shape in shapes else -1
+        for number in self._with_a_word_in(set(shapes.split())):
+            text = self._texts[number]
+            position = data.find(text) if self._shapes[number] in shapes else -1
             while position >= 0:
                 positions.append(position)
                 position = data.find(text, position + len(text))
         return sorted(positions)
+
+    def _with_a_word_in(self, words: set[bytes]) -> set[int]:
+        """The texts whose longest word is part of one of these. A log soon runs out of new words."""
+        if len(self._known_words) > _MAX_WORDS:
+            self._known_words, self._telling_words = set(), {}
+        new = words - self._known_words
+        joined = b" ".join(new)
+        for number, own in enumerate(self._longest_words):
+            for word in new if own in joined else ():
+                if own in word:
+                    self._telling_words.setdefault(word, []).append(number)
+        self._known_words.update(word for word in new if len(word) <= _MAX_WORD)
+        found = {
+            number for word in words & self._telling_words.keys() for number in self._telling_words[word]
+        }
+        for word in new - self._known_words:
+            self._telling_words.pop(word, None)
+        return found
 
     def _find_in_shape(self, shape: bytes) -> list[int]:
         return [number for number, own in enumerate(self._shapes) if own in shape]

@@ -9,11 +9,10 @@ from diagdist.model.report import Collective, RankState
 
 STRUCTURE = (
     *("by watchdog at work", "Last enqueued NCCL work", " collective #", "are the lagging ranks"),
-    *(" nranks ", "initialization options: size"),
+    *("WorkNCCL", "monitoredB", "FingerPrint", " nranks ", "initialization options: size"),
 )
 
 _N = r"[0-9]{1,15}"
-_ANY = re.compile("WorkNCCL|by watchdog at|Last enqueued| collective #|lagging|monitoredB|FingerPrint")
 _GROUP_SIZE = re.compile(r"(?:NCCL INFO .* nranks|initialization options: size:) ([0-9]{1,6})\b")
 _RANK = re.compile(r"\[(?:PG (?:ID \d+ PG )?(?:GUID )?(\w{1,64})[^\]]{0,80}? )?Rank ([0-9]{1,6})\]")
 _TIMEOUT = re.compile(
@@ -46,8 +45,6 @@ class Collectives:
     def take(self, line: str, number: int, previous: str) -> None:
         if ("nranks" in line or "options: size" in line) and (size := _GROUP_SIZE.search(line)):
             self.largest_group = max(self.largest_group, int(size[1]))
-        if not _ANY.search(line):
-            return
         if found := _TIMEOUT.search(line):
             self._take_timeout(found, line, number, previous)
         elif found := _FAILED_WORK.search(line):

@@ -17,7 +17,6 @@ STRUCTURE = (
     "debug info to ",
     ") world_rank=",
 )
-_STRUCTURE = re.compile("|".join(map(re.escape, STRUCTURE)))
 _USUAL_NODE = 8  # ranks
 _MAX_PROCESSES = 100_000
 
@@ -35,7 +34,7 @@ _IN_PATH: dict[RankIs, re.Pattern[str]] = {
     "task": re.compile(rf"(?i)attempt_\d+/{_NUMBER}/|(?:worker|task)[-_.]?([0-9]{{1,2}})(?!\d)"),
     "local": re.compile(rf"(?i)local.rank[-_.]?{_NUMBER}(?!\d)"),
 }
-_HAS_TAG = re.compile(r"\d(?:\]|: |,| |_EP|\))")
+_HAS_TAG = re.compile(r"\d\]|^ *\d+: |pid=|rank[=:]|_TP")
 _SGLANG = rf"\[[\d: .-]{{19,26}}(?: [DP]P\d+)* TP{_NUMBER}(?: EP\d+)?\] "
 _IN_TEXT: dict[RankIs, re.Pattern[str]] = {
     "local": re.compile(rf"\blocal_rank: {_NUMBER}"),
@@ -70,6 +69,7 @@ def tag(prefix: str) -> tuple[int | None, RankIs]:
     return _rank(_TAGS, prefix)
 
 
+@functools.lru_cache(maxsize=1024)
 def writer(prefix: str) -> Hashable:
     """What tells this line's process from others that write to the same log. None if nothing does."""
     if not _HAS_TAG.search(prefix):
@@ -111,8 +111,6 @@ class LauncherNotes:
         self._named: tuple[int, int] | None = None  # a rank that the log has just named, and up to which line
 
     def take(self, line: str, number: int) -> None:
-        if not _STRUCTURE.search(line):
-            return
         if found := re.search(r" host {2,}: (\S+)", line):
             self._host = found[1]
         elif found := re.search(rf" rank *: {_NUMBER} \(local_rank: {_NUMBER}", line):

@@ -20,7 +20,9 @@ class OwnReports:
         self._held: list[tuple[str, int]] = []  # since a report began
 
     def take(self, line: str, number: int) -> None:
-        if markers.END in line:
+        if not self._held and "diagdist" not in line:
+            self._take_other(line, number)
+        elif markers.END in line:
             if verdict := markers.read_verdict(line):
                 self._held.clear()
                 self._add(verdict, number)

@@ -1,12 +1,14 @@
 """Split the lines of one log into launches and events, following each process's traceback separately."""
 
+import functools
 import re
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 from diagdist import causes
 from diagdist.causes import matching
-from diagdist.causes.literals import literals
+from diagdist.causes.literals import LiteralSearch, literals
 from diagdist.causes.matching import WARNING
 from diagdist.logs import boxes, collectives, events, launches, origin, own_reports
 from diagdist.logs.events import Event, Fate, Trace
@@ -48,7 +50,7 @@ STRUCTURE = (
     *own_reports.STRUCTURE,
 )
 _LAST_WORD = re.compile(r"(?<!\S)\S*$|$")
-_BANNER = re.compile("|".join(map(re.escape, launches.BANNERS)))
+_NOTES = LiteralSearch([*launches.BANNERS, *origin.STRUCTURE, *collectives.STRUCTURE])
 _COMPLETION = re.compile("|".join(launches.COMPLETIONS))
 _ANY_EXCEPTION = re.compile(r"(?:\w+\.){0,9}[A-Z][a-z]\w{0,60}(: |$)|(?:\w+\.){1,9}\w{1,60}: ")
 _UNFINISHED = re.compile(r"(?:[:(\[,]|\b(?:the|an?|of|to|in|on|for|with|and|or|but|is|as|that|from|got))$")
@@ -57,12 +59,30 @@ _STEERING = re.compile(r"(KeyError|AttributeError|StopIteration|BlockingIOError|
 _CLOCK = re.compile(r"\b([0-9]{2}):([0-9]{2}):([0-9]{2}(?:\.[0-9]{1,6})?)")
 
 
+class _Line(NamedTuple):
+    match: matching.Match | None
+    conditions: set[str]
+    frame: re.Match[str] | None
+    has_notes: bool  # on the launcher or on collectives
+
+
+@functools.cache
+def _look_up_with(matcher: matching.Matcher) -> Callable[[str], _Line]:
+    @functools.lru_cache(maxsize=1024)  # the lines of a traceback come again and again
+    def look_up(line: str) -> _Line:
+        match, conditions = matcher.in_line_with_conditions(line)
+        frame = None if match or 'File "' not in line else FRAME.search(line)
+        return _Line(match, conditions, frame, bool(_NOTES.numbers_in(line)))
+
+    return look_up
+
+
 class Parser:
     def __init__(self, name: str) -> None:
         self.name, self.launch = name, Launch(name)
         self.launches = [self.launch]
         self.conditions: set[str] = set()  # of the catalogue's `when` patterns
-        self._matcher = matching.for_jobs()
+        self._look_up = _look_up_with(matching.for_jobs())
         self._unboxer = boxes.Unboxer(self._take_line)
         self._own_reports = own_reports.OwnReports(name, lambda: self.launch, self._unboxer.take)
         self.take = self._own_reports.take
@@ -125,19 +145,15 @@ class Parser:
 
     def _take_line(self, line: str, number: int) -> None:
         previous, self._previous = self._previous, line
-        match, conditions = self._matcher.in_line_with_conditions(line)
+        match, conditions, frame, has_notes = self._look_up(line)
         if conditions:
             self.conditions |= conditions
         entry, position = match or (None, len(line))
-        if not entry and (frame := FRAME.search(line)):
+        if frame:
             self._add_frame(line[: frame.start()], frame[0], number)
             return
-        if _BANNER.search(line):
-            if self.launch.has_begun:
-                self._begin_launch(number, has_launcher=False)
-            self.launch.has_launcher |= "nohup" not in line
-        self.launch.launcher.take(line, number)
-        self.launch.collectives.take(line, number, previous)
+        if has_notes:
+            self._take_notes(line, number, previous)
         self.launch.nccl.take(line, number)
         if "above exception" in line:
             writer = origin.writer(line.partition("above exception")[0])
@@ -150,6 +166,14 @@ class Parser:
             self._begin_trace(line, column, previous, number)
         else:
             self._take_message(line, number, entry, position)
+
+    def _take_notes(self, line: str, number: int, previous: str) -> None:
+        if any(map(line.__contains__, launches.BANNERS)):
+            if self.launch.has_begun:
+                self._begin_launch(number, has_launcher=False)
+            self.launch.has_launcher |= "nohup" not in line
+        self.launch.launcher.take(line, number)
+        self.launch.collectives.take(line, number, previous)
 
     def _new_trace(self, writer: Hashable, number: int) -> Trace:
         """A traceback that follows a wrapper's message is that of the exception inside it."""
@@ -204,8 +228,19 @@ class Parser:
         trace.column, trace.last_line = max(len(prefix) - 2, 0), number
         trace.is_ignored |= frame.endswith("in _run_finalizers")
 
+    def _is_source(self, line: str, number: int) -> bool:
+        """A short cut for the commonest line: that under a frame, with no prefix."""
+        trace = self._traces.get(None)
+        if not (trace and trace.frames and not trace.column and line.startswith("    ")):
+            return False
+        if number == trace.last_line + 1:
+            trace.last_line = number
+        return number == trace.last_line
+
     def _take_message(self, line: str, number: int, entry: causes.Entry | None, position: int) -> None:
-        raised = _exception_in(line, entry, position)
+        if entry is None and self._is_source(line, number):
+            return
+        raised = _exception_in(line, entry is not None, position)
         prefix = line[: raised.start() if raised else position]
         writer = origin.writer(prefix)
         trace = self._traces.get(writer)
@@ -358,10 +393,11 @@ def _says_more_than_exception(event: Event, entry: causes.Entry, trace: Trace) -
     return says_more
 
 
-def _exception_in(line: str, entry: causes.Entry | None, position: int) -> re.Match[str] | None:
+@functools.lru_cache(maxsize=1024)
+def _exception_in(line: str, is_known: bool, position: int) -> re.Match[str] | None:
     raised = matching.exception_in(line)
     if raised is None:
-        other = not entry and any(map(line.__contains__, _OTHER_ERRORS)) and _OTHER_ERROR.search(line)
+        other = not is_known and any(map(line.__contains__, _OTHER_ERRORS)) and _OTHER_ERROR.search(line)
         return _LAST_WORD.search(line, 0, other.start()) if other else None  # the program's name
     is_word_in_message = raised[0].startswith("Error") and position < raised.start()
     return None if is_word_in_message else raised

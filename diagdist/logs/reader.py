@@ -3,6 +3,7 @@
 Every pattern has some literal text that a match must contain, and a prefilter looks only for that.
 """
 
+import bisect
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +15,7 @@ from diagdist.logs import launches
 from diagdist.logs.parser import STRUCTURE, Parser
 
 MAX_LINE = 4000  # of a longer line, only this much on each side of a literal is read
-FOLLOWING_LINES = 8
+_FOLLOWING = re.compile(rb"(?:[^\n]*\n?){9}")  # the rest of a line, and eight more
 _TAIL_BYTES = 2**14  # of a stretch with nothing to parse, only so much is searched for progress
 
 _ERROR = re.compile(r"\b(?:ERROR|CRITICAL)\b|^\[?E\d{3,4} \d|: error: ")
@@ -33,20 +34,19 @@ class Prefilter:
 
     def passages(self, chunk: bytes) -> Iterator[tuple[int, int]]:
         """In order, the ranges that hold each line with a literal, the line before and a few after."""
-        start = end = line_end = 0
-        for hit in self._literals.positions_in(chunk):
-            if hit < line_end:
-                continue
-            floor = max(hit - MAX_LINE, 0)
-            first = chunk.rfind(b"\n", floor, max(chunk.rfind(b"\n", floor, hit), 0)) + 1 or floor
-            if first > end:
-                yield start, end
-                start = first
-            ceiling = min(hit + MAX_LINE, len(chunk))
-            line_end, position = chunk.find(b"\n", hit, ceiling), hit
-            for _ in range(FOLLOWING_LINES + 1):
-                position = chunk.find(b"\n", position, ceiling) + 1 or ceiling
-            end = max(end, position)
+        hits, start, end, number = self._literals.positions_in(chunk), 0, 0, 0
+        while number < len(hits):
+            hit = hits[number]
+            if hit >= end:
+                floor = max(hit - MAX_LINE, 0)
+                first = chunk.rfind(b"\n", floor, max(chunk.rfind(b"\n", floor, hit), 0)) + 1 or floor
+                if first > end:
+                    yield start, end
+                    start = first
+            following = _FOLLOWING.match(chunk, hit, hit + MAX_LINE)
+            end = max(end, following.end() if following else 0)
+            # Of the hits that this passage has taken in, only the last can make it longer.
+            number = max(bisect.bisect_left(hits, end, number) - 1, number + 1)
         yield start, end
 
 
@@ -140,6 +140,9 @@ class Reader(Parser):
 
     def _parse(self, passage: str) -> None:
         for number, line in enumerate(passage.split("\n"), self.lines + 1):
+            if line and len(line) <= MAX_LINE and "\r" not in line:
+                self.take(line, number)
+                continue
             for piece in line.split("\r"):  # a progress bar redraws itself within a line
                 for start in range(0, len(piece), MAX_LINE):
                     self.take(piece[start : start + MAX_LINE + _OVERLAP], number)

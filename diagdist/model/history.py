@@ -36,11 +36,11 @@ class Call:
     stack: Stack = ()
     is_backward: bool = False
 
-    @property
+    @cached_property
     def is_p2p(self) -> bool:
         return self.name in ("send", "recv")
 
-    @property
+    @cached_property
     def is_collective(self) -> bool:
         return not self.is_p2p and self.name != NEW_GROUP
 

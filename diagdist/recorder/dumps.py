@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import functools
+import gc
 import json
 import math
 import os
@@ -107,6 +108,7 @@ def read(paths: Sequence[str]) -> Dumps:
             found.unreadable.append(f"{path}: has no rank in its name, and a dump does not say whose it is")
         else:
             dumps.append(_dump(path, rank, facts, reader))
+            gc.freeze()  # or the collector walks millions of entries again and again
     if not dumps:
         return found
     newest = max(dumps, key=lambda dump: (dump.last_time, dump.written))

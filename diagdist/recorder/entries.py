@@ -32,7 +32,6 @@ _SPELLINGS = {
 _VARIANT = re.compile(r"^_|_(base|oop|into_tensor|tensor|single)$")
 _PEER = re.compile(r"\d+(?:->|<-)(\d{1,7})")
 _BACKWARD_FUNCTIONS = ("backward", "_engine_run_backward")
-_TIMES_KEPT = 200  # of a history's last entries
 
 
 class Reader:
@@ -54,15 +53,27 @@ class Reader:
     def entries(self, facts: Mapping[str, Any], groups: Mapping[str, Group]) -> list[Entry]:
         stacks = [self.stack(frames) for frames in facts["stacks"]]
         calls = [self._call(described, stacks, groups) for described in facts["calls"]]
-        timed_from = len(facts["entries"]) - _TIMES_KEPT
-        entries = []
-        for place, (number, sequence, is_completed, is_retired, time) in enumerate(facts["entries"]):
-            call = calls[number]
-            # gloo never sets a state. NCCL also retires a call that has timed out.
-            is_finished = is_completed or (is_retired and call.channel.backend != "nccl")
-            has_time = time and (place == 0 or place >= timed_from or not is_finished)
-            entries.append(Entry(call, sequence, is_finished, time if has_time else None))
-        return _with_overtaken_finished(_without_batching(entries))
+        made = list(map(calls.__getitem__, facts["numbers"]))
+        finished, times = [True] * len(made), {place: time for place, time in facts["times"] if time}
+        # gloo never sets a state. NCCL also retires a call that has timed out.
+        for place in (
+            *facts["unretired"],
+            *(p for p in facts["incomplete"] if made[p].channel.backend == "nccl"),
+        ):
+            finished[place] = False
+        rows = zip(
+            made,
+            facts["sequences"],
+            finished,
+            map(times.get, range(len(made))),
+            strict=True,
+        )
+        entries = list(map(Entry._make, rows))
+        # The parts of a batch are never updated, so all is plain up to the first entry that has not finished.
+        is_batched = any(call.name == "coalesced" for call in calls)
+        start = 0 if is_batched else [*finished, False].index(False)
+        entries[start:] = _with_overtaken_finished(_without_batching(entries[start:]))
+        return entries
 
     def stack(self, frames: Sequence[Sequence[Any]]) -> Stack:
         key = tuple(map(tuple, frames))
@@ -71,7 +82,7 @@ class Reader:
         return self._stacks[key]
 
     def _call(self, described: Sequence[Any], stacks: Sequence[Stack], groups: Mapping[str, Group]) -> Call:
-        title, group, inputs, outputs, dtype, thread, stack_number = described
+        title, group, dtype, thread, inputs, outputs, stack_number = described
         backend, _, operation = title.rpartition(":")
         name, stack = common_name(operation.partition(" ")[0]), stacks[stack_number]
         peer = None

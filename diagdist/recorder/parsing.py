@@ -11,12 +11,19 @@ import io
 import json
 import pickle
 import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 MAX_BYTES = 256 * 2**20
 MAX_DEPTH = 20
 MAX_MEMORY = 4 * 2**30
 _MAX_FRAMES, _MAX_TENSORS = 100, 16
+_TIMES_KEPT = 200
+_SUCCESSORS = 8
+_CALL_FIELDS = (
+    *("profiling_name", "process_group", "input_sizes", "output_sizes", "input_dtypes", "output_dtypes"),
+    *("thread_name", "frames"),
+)
 
 
 class Unreadable(Exception):
@@ -33,14 +40,16 @@ def reduce(data: bytes) -> dict[str, Any]:
     dump = _load(data)
     if not isinstance(dump, dict) or not {"entries", "pg_config", "pg_status"} & dump.keys():
         raise Unreadable("is not a dump of torch's flight recorder")
-    _check_nesting(dump)
+    entries = dump.get("entries")
+    # To look into each of thousands of entries would take longer than all else. Their fields are checked as they are read.
+    _check_nesting({**dump, "entries": [*entries[:1], *entries[-1:]]} if isinstance(entries, list) else dump)
     try:
         return _facts(dump)
     except KeyError as error:
         raise Unreadable(
             f"has an entry without {error}, so it is not in a format that diagdist knows"
         ) from None
-    except (TypeError, ValueError, AttributeError, IndexError, OverflowError):
+    except (TypeError, ValueError, AttributeError, IndexError, OverflowError, RecursionError):
         raise Unreadable(
             "has a field of the wrong type, so it is not in a format that diagdist knows"
         ) from None
@@ -50,7 +59,9 @@ def _load(data: bytes) -> object:
     if len(data) > MAX_BYTES:
         raise Unreadable(f"is larger than the limit of {MAX_BYTES // 2**20} MB")
     try:
-        return _PlainUnpickler(io.BytesIO(data)).load() if data.startswith(b"\x80") else json.loads(data)
+        if data.startswith(b"\x80"):  # without a buffer to peek into, it would read opcode by opcode
+            return _PlainUnpickler(io.BufferedReader(io.BytesIO(data), 2**20)).load()
+        return json.loads(data)
     except Unreadable:
         raise
     except RecursionError:
@@ -72,6 +83,7 @@ def _check_nesting(dump: object) -> None:
 
 
 def _facts(dump: dict[str, Any]) -> dict[str, Any]:
+    """The entries become columns. Of their times only those of the first, the last few and the open ones are kept."""
     groups = {
         _text(name): [_text(group.get("desc", "")), _ranks(group.get("ranks"))]
         for name, group in (dump.get("pg_config") or {}).items()
@@ -80,52 +92,58 @@ def _facts(dump: dict[str, Any]) -> dict[str, Any]:
     entries = dump.get("entries") or []
     calls: dict[Any, int] = {}
     stacks: dict[Any, int] = {}
-    stack_by_frames: dict[tuple[int, ...], int] = {}
-    rows = []
-    for entry in entries:
-        frames = entry.get("frames") or ()
-        if (identity := tuple(map(id, frames))) not in stack_by_frames:
-            stack = tuple(
-                (_text(f["filename"]), int(f["line"]), _text(f["name"])) for f in frames[:_MAX_FRAMES]
-            )
-            stack_by_frames[identity] = stacks.setdefault(stack, len(stacks))
-        name, description = entry["process_group"]
-        if name not in groups:
-            groups[_text(name)] = [_text(description), None]
-        call = (
-            entry["profiling_name"],
-            name,
-            tuple(map(tuple, (entry.get("input_sizes") or ())[:_MAX_TENSORS])),
-            tuple(map(tuple, (entry.get("output_sizes") or ())[:_MAX_TENSORS])),
-            (entry.get("input_dtypes") or entry.get("output_dtypes") or [""])[0],
-            entry.get("thread_name", ""),
-            stack_by_frames[identity],
-        )
-        sequence = entry["collective_seq_id"] if "collective_seq_id" in entry else entry["seq_id"]
-        rows.append(
-            (
-                calls.setdefault(call, len(calls)),
-                int(sequence),
-                entry.get("state") == "completed",
-                bool(entry.get("retired")),
-                int(entry.get("time_created_ns") or 0) / 1e9,
-            )
-        )
+    numbers = _call_numbers(entries, lambda entry: calls.setdefault(_call(entry, groups, stacks), len(calls)))
+    counter = (
+        "seq_id"
+        if entries and "collective_seq_id" not in entries[0] and "seq_id" in entries[0]
+        else "collective_seq_id"
+    )
+    incomplete = [place for place, entry in enumerate(entries) if entry.get("state") != "completed"]
+    unretired = [place for place in incomplete if not entries[place].get("retired")]
+    timed = sorted({*unretired, *range(len(entries))[:1], *range(len(entries))[-_TIMES_KEPT:]})
     return {
         "groups": groups,
         "stacks": list(stacks),
-        "calls": [_checked(*call) for call in calls],
-        "entries": rows,
+        "calls": list(calls),
+        "numbers": numbers,
+        "sequences": [int(entry[counter]) for entry in entries],
+        "incomplete": incomplete,
+        "unretired": unretired,
+        "times": [(place, int(entries[place].get("time_created_ns") or 0) / 1e9) for place in timed],
         "first_record": int(entries[0].get("record_id", 0)) if entries else None,
         "timeout": int(entries[-1].get("timeout_ms") or 0) / 1000 if entries else 0,
     }
 
 
-def _checked(
-    name: Any, group: Any, inputs: Any, outputs: Any, dtype: Any, thread: Any, stack: int
-) -> list[Any]:
-    shapes = [[[int(size) for size in shape[:20]] for shape in each] for each in (inputs, outputs)]
-    return [_text(name), _text(group), *shapes, _text(dtype), _text(thread), stack]
+def _call_numbers(entries: list[dict[str, Any]], number_of: Callable[[dict[str, Any]], int]) -> list[int]:
+    """A job repeats its steps, so each entry is first compared with those that have followed the last call before."""
+    successors: dict[int, list[tuple[object, int]]] = {}
+    numbers, number = [], -1
+    for entry in entries:
+        fields, known = tuple(map(entry.get, _CALL_FIELDS)), successors.setdefault(number, [])
+        for earlier, number in known:  # noqa: B007
+            if earlier == fields:
+                break
+        else:
+            number = number_of(entry)
+            known[:] = [(fields, number), *known[:_SUCCESSORS]]
+        numbers.append(number)
+    return numbers
+
+
+def _call(entry: dict[str, Any], groups: dict[str, Any], stacks: dict[Any, int]) -> tuple[Any, ...]:
+    """Its group and its stack are added to those that are known."""
+    frames = (entry.get("frames") or ())[:_MAX_FRAMES]
+    stack = tuple((_text(frame["filename"]), int(frame["line"]), _text(frame["name"])) for frame in frames)
+    name, description = entry["process_group"]
+    groups.setdefault(_text(name), [_text(description), None])
+    inputs, outputs = (
+        tuple(tuple(map(int, shape[:20])) for shape in (entry.get(key) or ())[:_MAX_TENSORS])
+        for key in ("input_sizes", "output_sizes")
+    )
+    dtype = (entry.get("input_dtypes") or entry.get("output_dtypes") or [""])[0]
+    texts = _text(entry["profiling_name"]), _text(name), _text(dtype), _text(entry.get("thread_name", ""))
+    return *texts, inputs, outputs, stacks.setdefault(stack, len(stacks))
 
 
 def _text(value: object) -> str:
