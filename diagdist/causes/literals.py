@@ -52,6 +52,11 @@ def _longest(items: list[str | list[str]]) -> list[str]:
     return max(options, key=lambda texts: min(map(len, texts)))
 
 
+def shapes_of(data: bytes) -> bytes:
+    """Its distinct lines, without their digits."""
+    return b"\n".join(set(data.translate(None, _DIGITS).split(b"\n"))) + b"\n"
+
+
 class LiteralSearch:
     """A log repeats itself but for its numbers. So the texts are first sought in its shapes, which have no digits."""
 
@@ -72,15 +77,18 @@ class LiteralSearch:
 
     def positions_in(self, data: bytes) -> list[int]:
         """In order, where they begin in many lines."""
-        shapes = b"\n".join(set(data.translate(None, _DIGITS).split(b"\n"))) + b"\n"
         positions: list[int] = []
-        for number in self._with_a_word_in(set(shapes.split())):
-            text = self._texts[number]
-            position = data.find(text) if self._shapes[number] in shapes else -1
+        for text in self.candidates_in(shapes_of(data)):
+            position = data.find(text)
             while position >= 0:
                 positions.append(position)
                 position = data.find(text, position + len(text))
         return sorted(positions)
+
+    def candidates_in(self, shapes: bytes) -> list[bytes]:
+        """The texts that lines of these shapes may have."""
+        numbers = self._with_a_word_in({b"", *shapes.split()})
+        return [self._texts[number] for number in numbers if self._shapes[number] in shapes]
 
     def _with_a_word_in(self, words: set[bytes]) -> set[int]:
         """The texts whose longest word is part of one of these. A log soon runs out of new words."""

@@ -84,8 +84,9 @@ class Launch:
 
     def is_over_before(self, figures: str) -> bool:
         """Whether this progress is that of another launch."""
-        is_alike = re.sub(_FIGURE, "", figures) == re.sub(_FIGURE, "", self.progress)
-        return self.has_given_up or bool(self.completed_at and is_alike and "loss" in figures)
+        if self.completed_at and "loss" in figures and not self.has_given_up:
+            return re.sub(_FIGURE, "", figures) == re.sub(_FIGURE, "", self.progress)
+        return self.has_given_up
 
     def is_over_at(self, death: Event) -> bool:
         """With no launcher, a script that died and then made steps again was started anew."""

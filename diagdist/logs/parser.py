@@ -211,8 +211,10 @@ class Parser:
         elif "Error executing job with" in previous:  # Hydra cuts the traceback short, and exits
             trace.is_fatal = True
         elif not events.is_uncaught(prefix) and not trace.wrapper:
-            is_unrelated = re.search(r"c10d|elastic|torch[./\\]|NCCL|Warning: |warnings\.warn", previous)
-            trace.is_handled = not is_unrelated and bool(events.HANDLED.search(f"{previous[-300:]} {prefix}"))
+            if events.HANDLED.search(f"{previous[-300:]} {prefix}"):
+                trace.is_handled = not re.search(
+                    r"c10d|elastic|torch[./\\]|NCCL|Warning: |warnings\.warn", previous
+                )
             trace.is_ignored = "Exception ignored" in previous or "Error in atexit" in previous
 
     def _add_frame(self, prefix: str, frame: str, number: int) -> None:
@@ -292,7 +294,7 @@ class Parser:
             text=line[start:].strip()[:MAX_TEXT],
             rank=rank,
             rank_is=rank_is,
-            host=origin.host(line),
+            host=origin.host(line) if prefix or entry else None,
             file=self.name,
             line=number,
             last_line=number,

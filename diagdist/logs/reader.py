@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from diagdist.causes import matching
-from diagdist.causes.literals import LiteralSearch
+from diagdist.causes.literals import LiteralSearch, shapes_of
 from diagdist.logs import launches
 from diagdist.logs.parser import STRUCTURE, Parser
 
@@ -31,6 +31,10 @@ _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()  # in a log that was copied off 
 class Prefilter:
     def __init__(self, texts: Iterable[str]) -> None:
         self._literals = LiteralSearch(sorted(set(texts)))
+
+    def may_match(self, chunk: bytes) -> bool:
+        """For a chunk that has not been cleaned, which takes longer than this."""
+        return bool(self._literals.candidates_in(_cleaned(shapes_of(chunk))))
 
     def passages(self, chunk: bytes) -> Iterator[tuple[int, int]]:
         """In order, the ranges that hold each line with a literal, the line before and a few after."""
@@ -75,9 +79,11 @@ def _prefilter(matcher: matching.Matcher) -> Prefilter:
     return Prefilter([*matcher.literals, *STRUCTURE])
 
 
-def _without_colour(chunk: bytes) -> bytes:
-    """Splitting and joining is faster than `sub`, and than `replace`."""
-    return b"".join(_COLOUR.split(chunk)) if b"\x1b" in chunk else chunk
+def _cleaned(chunk: bytes) -> bytes:
+    """Splitting and joining is faster than `sub`."""
+    if b"\x1b" in chunk:
+        chunk = b"".join(_COLOUR.split(chunk))
+    return chunk.replace(_NO_BREAK_SPACE, b" ") if _NO_BREAK_SPACE[1:] in chunk else chunk
 
 
 class Reader(Parser):
@@ -107,11 +113,13 @@ class Reader(Parser):
         self.finish(self.lines)
 
     def _read(self, chunk: bytes) -> None:
-        chunk = _without_colour(chunk)
-        if _NO_BREAK_SPACE[1:] in chunk:
-            chunk = chunk.replace(_NO_BREAK_SPACE, b" ")
-        self._tail = (self._tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
-        passages = list(_prefilter(matching.for_jobs()).passages(chunk))
+        prefilter = _prefilter(matching.for_jobs())
+        if b"\x1b" in chunk and not (self._is_in_passage or prefilter.may_match(chunk)):
+            passages = [(0, 0)]
+        else:
+            chunk = _cleaned(chunk)
+            passages = list(prefilter.passages(chunk))
+        self._tail = (self._tail + _cleaned(chunk[-_TAIL_BYTES:]))[-_TAIL_BYTES:]
         if self._is_in_passage:  # it ran off the end of the last chunk
             passages[0] = 0, max(passages[0][1], chunk.rfind(b"\n", 0, MAX_LINE) + 1)
         done = 0
@@ -128,7 +136,7 @@ class Reader(Parser):
         """Of lines that have nothing to parse, only their size and their last progress count."""
         self.lines += chunk.count(b"\n", start, end)
         self.launch.output += end - start
-        lines = chunk[max(start, end - _TAIL_BYTES) : end].decode(errors="replace").split("\n")
+        lines = _cleaned(chunk[max(start, end - _TAIL_BYTES) : end]).decode(errors="replace").split("\n")
         numbered = list(enumerate(lines, self.lines + 2 - len(lines)))
         for number, line in reversed(numbered):
             if figures := launches.figures_of(line):
