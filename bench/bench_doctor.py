@@ -1,5 +1,8 @@
 """The default doctor against a bare two-rank torchrun all-reduce."""
 
+import statistics
+
+import psutil
 from timing import compare, peak_megabytes, python, report
 
 BARE_JOB = """\
@@ -14,6 +17,18 @@ dist.destroy_process_group()
 """
 
 
+def machine_seconds(work):
+    """Of the whole machine, since the doctor's own figure leaves out the processes that it does not reap."""
+
+    def busy():
+        times = psutil.cpu_times()
+        return times.user + times.system
+
+    before = busy()
+    work()
+    return busy() - before
+
+
 def measure(folder):
     (folder / "job.py").write_text(BARE_JOB)
     torchrun = python(
@@ -22,7 +37,10 @@ def measure(folder):
     yield report(
         "peak memory of the doctor, MB", peak_megabytes("doctor"), at_most=100
     )  # and it warms the disk cache
-    yield compare("doctor / torchrun", python("-m", "diagdist", "doctor"), torchrun, 9, at_most=1.4)
+    doctor = python("-m", "diagdist", "doctor")
+    yield compare("doctor / torchrun", doctor, torchrun, 9, at_most=1.3)
+    ratios = [machine_seconds(doctor) / machine_seconds(torchrun) for _ in range(5)]
+    yield report("the same in processor time", statistics.median(ratios), at_most=1.5)
     yield compare(
         "--help / import torch",
         python("-m", "diagdist", "--help"),

@@ -22,7 +22,7 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see `{self.prog} --help`)")
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="diagdist",
         description="Find out why PyTorch distributed fails or hangs on this machine, and what fixes it.",
@@ -37,6 +37,8 @@ def build_parser() -> argparse.ArgumentParser:
             name, help=summary, description=summary, epilog=EXIT_CODES, allow_abbrev=False
         )
         module.add_arguments(command)
+        if module is doctor and words[:1] == [name]:
+            doctor.add_later_flags(command, words)
         command.set_defaults(run=module.run)
     return parser
 
@@ -46,7 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # a legacy code page lacks most characters
     try:
-        arguments = build_parser().parse_args(argv)
+        words = list(sys.argv[1:] if argv is None else argv)
+        arguments = build_parser(words).parse_args(words)
         code: int = arguments.run(arguments)
         return code
     except UsageError as error:

@@ -34,6 +34,9 @@ def add_no_redact(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-redact", action="store_true", help="keep names, addresses and secrets in the output"
     )
+    parser.add_argument(
+        "--with-output", action="store_true", help="also share the output that no finding cites"
+    )
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:

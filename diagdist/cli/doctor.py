@@ -1,8 +1,11 @@
 """Run the real launcher, stores and collectives, and say what is broken."""
 
 import argparse
+import contextlib
+import difflib
 import os
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from diagdist.cli.arguments import add_format, add_out, add_python, seconds, whole_number
@@ -25,6 +28,7 @@ _USED = {
 _IGNORED_VALUES = """
     -r -t max-restarts monitor-interval start-method role log-dir redirects tee local-ranks-filter logs-specs
     event-log-handler numa-binding signals-to-handle duplicate-stdout-filters duplicate-stderr-filters shutdown-timeout
+    log-line-prefix-template exit-barrier-timeout
 """
 _IGNORED_SWITCHES = "-m module no-python run-path use-env virtual-local-rank"
 
@@ -63,11 +67,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _add_torchrun_flags(parser)
 
 
+def add_later_flags(parser: argparse.ArgumentParser, words: Sequence[str]) -> None:
+    """Make room for those that a later torchrun may have, unless they look like one of ours, mistyped."""
+    own = re.findall(r"--[\w-]+", parser.format_help())
+    for word, following in zip(words, [*words[1:], "-"], strict=False):
+        name, has_value, _ = word.partition("=")
+        if re.fullmatch(r"--\w[\w-]+", name) and not difflib.get_close_matches(name, own, cutoff=0.85):
+            is_switch = not has_value and (
+                following.startswith("--") or following == "-" or following.endswith(".py")
+            )
+            with contextlib.suppress(argparse.ArgumentError):  # it is known
+                parser.add_argument(
+                    name, action=_Later, nargs=0 if is_switch else None, help=argparse.SUPPRESS
+                )
+
+
+class _Later(argparse.Action):
+    def __call__(self, _: object, namespace: argparse.Namespace, __: object, name: str | None = None) -> None:
+        namespace.later_flags = [*namespace.later_flags, name]
+
+
 def run(arguments: argparse.Namespace) -> int:
     from diagdist import launch_config
     from diagdist.cli import output
 
     flags = given(arguments)
+    if later := " ".join(arguments.later_flags):
+        if not (flags or arguments.standalone or arguments.script):
+            raise UsageError(f"unrecognized arguments: {later} (see `diagdist doctor --help`)")
+        output.note(f"diagdist: ignored, as flags of torchrun's that are not known here: {later}")
     if arguments.script:
         if not (flags or arguments.standalone or arguments.cluster or arguments.script[0].endswith(".py")):
             raise UsageError(f"unrecognized argument {arguments.script[0]!r}; to choose checks, use --only")
@@ -176,6 +204,7 @@ def _add_torchrun_flags(parser: argparse.ArgumentParser) -> None:
                 [name] if name[0] == "-" else dict.fromkeys([f"--{name}", f"--{name.replace('-', '_')}"])
             )
             group.add_argument(*spellings, action=action, dest="ignored", help=argparse.SUPPRESS)
+    parser.set_defaults(later_flags=[])
     group.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 

@@ -73,7 +73,13 @@ def note(message: str) -> None:
 def shareable(report: Report, arguments: argparse.Namespace) -> Report:
     from diagdist.report.redaction import redact
 
-    return report if arguments.no_redact else redact(report)
+    return report if arguments.no_redact else redact(report, with_output=arguments.with_output)
+
+
+def _for_terminal(report: Report, arguments: argparse.Namespace) -> Report:
+    from diagdist.report.redaction import without_secrets
+
+    return report if arguments.no_redact else without_secrets(report)
 
 
 def prepare(folder: Path | None) -> None:
@@ -91,7 +97,7 @@ def save(report: Report, arguments: argparse.Namespace, is_quiet: bool = False) 
     from diagdist.report import bundle
 
     fixes = folder_contents(best_fixes(report), folder / "fixes")
-    bundle.write(folder, shared := shareable(report, arguments), fixes)
+    bundle.write(folder, shared := shareable(report, arguments), fixes, report)
     if is_quiet:
         return
     note(f"\nPaste {folder / 'report.md'} into an issue, or attach {folder / 'report.zip'}.")
@@ -104,6 +110,7 @@ def save(report: Report, arguments: argparse.Namespace, is_quiet: bool = False) 
 
 def show(report: Report, arguments: argparse.Namespace) -> None:
     if arguments.format == "text":
+        report = _for_terminal(report, arguments)
         if sys.stdout.isatty():
             _print_lines(terminal.render(report, min(Console().width, MAX_WIDTH)))
         else:
@@ -112,8 +119,9 @@ def show(report: Report, arguments: argparse.Namespace) -> None:
         write(importlib.import_module(_RENDERERS[arguments.format]).render(shareable(report, arguments)))
 
 
-def show_beside_job(report: Report) -> None:
+def show_beside_job(report: Report, arguments: argparse.Namespace) -> None:
     """Standard output belongs to the job."""
+    report = _for_terminal(report, arguments)
     lines = [Text("diagdist run:", "bold"), *terminal.render(report, PIPE_WIDTH)]
     if sys.stderr:
         with contextlib.suppress(OSError):

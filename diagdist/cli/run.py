@@ -114,12 +114,13 @@ class _Reports:
         if any(result.is_problem for result in report.results):
             from diagdist.cli import output
 
-            output.show_beside_job(report)  # last, so that the verdict ends the output
+            output.show_beside_job(report, self._arguments)  # last, so that the verdict ends the output
 
 
 def _complain(text: str) -> None:
+    from diagdist.report.redaction import secret_hider
     from diagdist.report.sanitize import for_log
 
     if sys.stderr:
         with contextlib.suppress(OSError):
-            print(for_log(f"diagdist: {text}"), file=sys.stderr)
+            print(for_log(f"diagdist: {secret_hider(sys.argv)(text)}"), file=sys.stderr)

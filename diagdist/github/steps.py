@@ -86,14 +86,14 @@ def _run_doctor() -> Report:
     shared = redact(report)
     log.say("\n".join(line.plain for line in terminal.render(shared)))
     folder = Path(_REPORTS, "doctor").absolute()
-    bundle.write(folder, shared, folder_contents(best_fixes(report), folder / "fixes"))
+    bundle.write(folder, shared, folder_contents(best_fixes(report), folder / "fixes"), report)
     _offer_for_upload([folder], re.sub(r"[^\w.-]", "-", f"doctor-{grid.label(shared).id}"))
     return shared
 
 
 def _offer_for_upload(folders: list[Path], subject: str) -> None:
     prefix = inputs.artifact_prefix()
-    unredacted = [f"!{folder / 'fixes'}" for folder in folders]
+    unredacted = [f"!{folder / name}" for folder in folders for name in bundle.NOT_SHARED]
     runner.set_output("artifact-name", runner.name(prefix, subject, inputs.given("attempt")))
     runner.set_output("artifact-paths", "\n".join([*map(str, folders), *unredacted]))
     runner.set_output("comment-key", f"{prefix}--{subject}")

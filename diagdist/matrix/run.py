@@ -40,7 +40,7 @@ async def run_cell(cell: Cell, plan: Matrix, environments: Path, out: Path, log:
 
     def save(report: Report) -> Report:
         shared = redact(report)
-        bundle.write(folder, shared, applying.folder_contents(best_fixes(report), folder / "fixes"))
+        bundle.write(folder, shared, applying.folder_contents(best_fixes(report), folder / "fixes"), report)
         return shared
 
     # Saved ahead of each step, so that a cell that dies is red and never shows an earlier run.

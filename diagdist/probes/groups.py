@@ -1,5 +1,8 @@
 """The stores, the three init methods, and collectives and DDP on gloo, all without a launcher."""
 
+import re
+import tempfile
+
 from diagdist.model.report import Result
 from diagdist.probes.check import Check, Context, Live, passed, skipped
 from diagdist.probes.host.names import LOOKUPS
@@ -8,11 +11,19 @@ from diagdist.processes.plan import Plan
 from diagdist.repro.scenarios import groups, stores
 
 _TCP = ("install.distributed", "host.loopback")
+
+
+async def _needs_plain_path(context: Context, plan: Plan) -> Plan | Result:
+    if plan.scenario is groups.init_file and re.search(r"[#?%\t\r\n]", tempfile.gettempdir()):
+        return skipped("the temporary folder's path cannot stand in a file:// URL")
+    return plan
+
+
 RENDEZVOUS_CHECKS = tuple(
     Check(
         f"rendezvous.{method}",
         f"Ranks form a group through {method}:// and all-reduce",
-        Live(Plan(scenario), f"{{ranks}} ranks meet through {method}://", shares=shares),
+        Live(Plan(scenario), f"{{ranks}} ranks meet through {method}://", _needs_plain_path, shares=shares),
         requires=("collectives.gloo",),
     )
     for method, scenario, shares in (

@@ -100,7 +100,10 @@ CHECKS = (
     Check(
         "launch.spawn",
         "torch.multiprocessing.spawn runs an all-reduce",
-        Live(Plan(groups.init_file, SPAWN), "torch.multiprocessing spawns {ranks} ranks"),
+        Live(
+            Plan(groups.init_file, replace(SPAWN, fork_workers=True)),
+            "torch.multiprocessing starts {ranks} ranks",
+        ),
         requires=("rendezvous.file",),
     ),
     Check(

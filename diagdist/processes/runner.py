@@ -193,7 +193,7 @@ def _processes(plan: Plan, world_size: int, port: int, forks_ranks: bool) -> dic
     """The name and arguments of each process to start."""
     launch = plan.launch
     if launch.driver:
-        return {"launcher": ["driver"]}
+        return {"launcher": ["spawn-and-fork" if forks_ranks else "driver"]}
     if launch.is_direct and forks_ranks and plan.also_imports:
         return {"launcher": ["fork-ranks", plan.also_imports]}
     if launch.is_direct:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from diagdist import files
 from diagdist.errors import UsageError
-from diagdist.model.report import Report
+from diagdist.model.report import Report, Result
 from diagdist.report import html, json_format, markdown
 from diagdist.report.findings import evidence_text
 from diagdist.report.loading import REPORT
@@ -25,9 +25,10 @@ from diagdist.report.sanitize import plain
 
 MANIFEST = ".diagdist-files"
 EARLIER = "earlier"  # the folder in which `run` keeps the bundles of earlier jobs
+NOT_SHARED = ("fixes", "local")  # folders that are for this machine alone
 _HTML = "report.html"
 _ALWAYS = (REPORT, "report.md", "report.zip")
-_ENTRY = re.compile(r"^([0-9a-f]{64})  (report\.\w+|(?:logs|repro|fixes)/\w[\w.-]*)$", re.MULTILINE)
+_ENTRY = re.compile(r"^([0-9a-f]{64})  (report\.\w+|(?:logs|repro|fixes|local)/\w[\w.-]*)$", re.MULTILINE)
 _CLAIM = ".diagdist-job-"
 
 
@@ -47,12 +48,12 @@ def make_folder(folder: Path) -> None:
         raise UsageError(f"{folder}: cannot be written")
 
 
-def write(folder: Path, report: Report, fixes: Mapping[str, str]) -> None:
-    """`report` is the copy to share. `fixes` are the files for this machine alone."""
+def write(folder: Path, report: Report, fixes: Mapping[str, str], whole: Report | None = None) -> None:
+    """`report` is the copy to share. The `fixes`, and the output in `whole`, are for this machine alone."""
     shared = {REPORT: json_format.render(report), "report.md": markdown.render(report)}
     shared[_HTML] = html.render(report)
     for result in report.results:
-        name = re.sub(r"[^\w.-]", "-", result.id, flags=re.ASCII)
+        name = _file_name(result)
         if result.is_problem:
             shared[f"logs/{name}.log"] = (
                 plain(f"{result.test or ''}\n{result.summary}\n\n{evidence_text(result)}".strip()) + "\n"
@@ -65,6 +66,9 @@ def write(folder: Path, report: Report, fixes: Mapping[str, str]) -> None:
     contents = {name: text.encode() for name, text in shared.items()}
     contents["report.zip"] = _zipped(contents)
     contents |= {f"fixes/{name}": os.fsencode(text) for name, text in fixes.items()}
+    for result in whole.results if whole else ():
+        if result.is_problem and result.log:
+            contents[f"local/{_file_name(result)}.log"] = plain(result.log).encode()
     earlier = _manifest(folder)
     if os.path.lexists(folder / _HTML) and not _is_ours(folder, _HTML, earlier):
         del contents[_HTML]  # the user's own, as from `report --format html`. The zip has ours.
@@ -77,6 +81,10 @@ def write(folder: Path, report: Report, fixes: Mapping[str, str]) -> None:
     with contextlib.suppress(OSError):
         (folder / "logs").mkdir(exist_ok=True)
     _write_manifest(folder, current)
+
+
+def _file_name(result: Result) -> str:
+    return re.sub(r"[^\w.-]", "-", result.id, flags=re.ASCII)
 
 
 def is_free(folder: Path) -> bool:
@@ -113,7 +121,7 @@ def _remove(folder: Path, names: Iterable[str], manifest: set[tuple[str, str]]) 
     for name in names:
         if _is_ours(folder, name, manifest):
             (folder / name).unlink()
-    for inner in ("logs", "repro", "fixes"):
+    for inner in ("logs", "repro", *NOT_SHARED):
         with contextlib.suppress(OSError):
             (folder / inner).rmdir()
 

@@ -1,9 +1,10 @@
-"""The one place where a report is made fit to share.
+"""The one place where a report is made fit to share: it is cut down to what it cites, and then names and secrets go.
 
 Names come from this machine and from the report's own text, such as /home/NAME in a stack. Each gets
 a stand-in (user-1, host-2, ip-3) that is the same throughout the report.
 """
 
+import builtins
 import contextlib
 import dataclasses
 import functools
@@ -13,12 +14,13 @@ import itertools
 import os
 import re
 import socket
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from diagdist.model.report import Change, Report
-from diagdist.report import secrets
+from diagdist.report import cited, secrets
 from diagdist.report.sanitize import plain
 
 HIDDEN = "REDACTED"
@@ -69,33 +71,62 @@ def this_machine() -> Identity:
         value.partition(":")[0]
         for value in values("MASTER_ADDR PET_MASTER_ADDR PET_RDZV_ENDPOINT PET_LOCAL_ADDR")
     ]
-    known = [
-        value
-        for name, value in os.environ.items()
-        if secrets.SECRET_NAME.search(name.upper())
-        and len(value) >= 8
-        and not os.path.isabs(value)
-        and not value.isdecimal()
-    ]
-    known += [
-        value for name, value in os.environ.items() if name.startswith(SECRET_PREFIX) and len(value) > 3
-    ]
     homes = [os.path.expanduser("~"), *values("HOME USERPROFILE")]
-    return Identity(tuple(users), (socket.gethostname(), *hosts), tuple(homes), tuple(known))
+    return Identity(tuple(users), (socket.gethostname(), *hosts), tuple(homes), tuple(_secret_variables()))
 
 
-def redact(report: Report, identity: Identity | None = None) -> Report:
+def _secret_variables() -> Iterator[str]:
+    for name, value in os.environ.items():
+        is_declared = name.startswith(SECRET_PREFIX) and len(value) > 3
+        if is_declared or (secrets.SECRET_NAME.search(name.upper()) and _could_be_secret(value)):
+            yield value
+        yield from filter(_could_be_secret, re.findall(r"://[^\s/:]*:(\S+)@", value))
+
+
+def _could_be_secret(value: str) -> bool:
+    """To hide a setting such as `1` or `disabled` wherever it stands would only destroy evidence."""
+    is_setting = re.fullmatch(r"[\d.]{,7}|[a-z]{,8}|\S{,5}", value)
+    return not is_setting and not (os.path.isabs(value) and os.path.exists(value))
+
+
+def _known_secrets(identity: Identity, command: Sequence[str]) -> list[str]:
+    """Also as they look in a URL, in Python's quotes, and on one line."""
+    values = [*identity.secrets, *filter(_could_be_secret, cited.secret_values(command))]
+    forms = [
+        (value, quote(value, safe="", errors="replace"), repr(value)[1:-1], " ".join(value.split()))
+        for value in values
+    ]
+    lines = [line for value in values for line in value.splitlines() if len(line) > 15]
+    return [form for form in (*itertools.chain(*forms), *lines) if form]
+
+
+def secret_hider(command: Sequence[str] = ()) -> Callable[[str], str]:
+    """For text on a terminal, which may be a public log. Names and addresses stay."""
+    return Redactor(Identity(secrets=tuple(_known_secrets(this_machine(), command))), "").without_secrets
+
+
+def without_secrets(report: Report) -> Report:
+    hide = functools.cache(secret_hider(cited.command_of(report)))
+    hidden: Report = _rewrite(report, lambda text, _: hide(text), kept=(*_KEPT, "fixes", "reproducer"))
+    return hidden
+
+
+def redact(report: Report, identity: Identity | None = None, with_output: bool = False) -> Report:
+    identity = identity or this_machine()
+    identity = dataclasses.replace(
+        identity, secrets=tuple(_known_secrets(identity, cited.command_of(report)))
+    )
     texts: list[str] = []
     _rewrite(report, lambda text, _: texts.append(plain(text)) or text)  # type: ignore[func-returns-value]
-    redactor = Redactor(identity or this_machine(), "\n".join(texts), _named_hosts(report))
+    redactor = Redactor(identity, "\n".join(texts), _named_hosts(report))
 
     @functools.cache
     def clean(text: str, field: str) -> str:
         if field == "source":  # a name may also be one of the script's own
             return _COMMENT_OR_STRING.sub(lambda found: redactor.clean(found[0]), plain(text))
-        return redactor.clean(text, addresses=field not in _VERSIONS)
+        return redactor.clean(cited.without_arguments(text), addresses=field not in _VERSIONS)
 
-    redacted: Report = _rewrite(report, clean)
+    redacted: Report = _rewrite(cited.only_cited(report, with_output), clean)
     return dataclasses.replace(redacted, redactions=(report.redactions or 0) + redactor.count)
 
 
@@ -118,12 +149,12 @@ def _named_hosts(report: Report) -> Iterator[str]:
                 yield value.strip().rpartition("/")[2].partition(":")[0]
 
 
-def _rewrite(value: Any, change: Callable[[str, str], str], field: str = "") -> Any:
+def _rewrite(
+    value: Any, change: Callable[[str, str], str], field: str = "", kept: Sequence[str] = _KEPT
+) -> Any:
     """A copy in which `change(text, field name)` has replaced every string."""
-    if field in _KEPT:
+    if field in kept:
         return value
-    if field == "context":  # the lines around the one at fault may hold anything
-        return None
     if isinstance(value, Change) and value.kind == "package":
         return value
     if (
@@ -137,16 +168,18 @@ def _rewrite(value: Any, change: Callable[[str, str], str], field: str = "") -> 
     if isinstance(value, tuple):
         if value and isinstance(value[0], int):  # there can be a million ranks
             return value
-        return tuple(_rewrite(item, change, field) for item in value)
+        return tuple(_rewrite(item, change, field, kept) for item in value)
     if isinstance(value, dict):
         return {
             change(key, field): HIDDEN
             if field == "variables" and item and secrets.SECRET_NAME.search(key.upper())
-            else _rewrite(item, change, field)
+            else _rewrite(item, change, field, kept)
             for key, item in value.items()
         }
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {f.name: _rewrite(getattr(value, f.name), change, f.name) for f in dataclasses.fields(value)}
+        fields = {
+            f.name: _rewrite(getattr(value, f.name), change, f.name, kept) for f in dataclasses.fields(value)
+        }
         return dataclasses.replace(value, **fields)
     return value
 
@@ -183,6 +216,8 @@ class Redactor:
         )
         personal = list(filter(_is_personal, (user.rstrip(".") for user in users)))
         words = _words_of_code(everything)
+        of_code = [user for user in personal if user.lower() in words]
+        self._users_in_paths = _any_of(of_code, r"(?<=[\\/])(?<!-packages.)(?:{})(?=[\\/])")
         self._users = _any_of(
             (user for user in personal if user.lower() not in words), r"(?<![^\W_])(?:{})(?![^\W_])"
         )
@@ -193,15 +228,16 @@ class Redactor:
         return len(self._stand_ins) + len(self._hidden)
 
     def clean(self, text: str, addresses: bool = True) -> str:
-        text = self._without_secrets(plain(text))
+        text = self.without_secrets(plain(text))
         text = self._homes.sub(self._home, text)
         text = self._without_users_in_context(text)
         text = self._hosts.sub(lambda found: self._stand_in("host", found[0].partition(".")[0]), text)
         text = secrets.URL_HOST.sub(self._server, text)
         text = self._users.sub(lambda found: self._stand_in("user", found[0]), text)
+        text = self._users_in_paths.sub(lambda found: self._stand_in("user", found[0]), text)
         return secrets.ADDRESS.sub(self._address, text) if addresses else text
 
-    def _without_secrets(self, text: str) -> str:
+    def without_secrets(self, text: str) -> str:
         pieces, done = [], 0
         for start, end in sorted(
             [*(found.span() for found in self._secrets.finditer(text)), *secrets.find(text)]
@@ -258,7 +294,8 @@ def _found(patterns: Iterable[re.Pattern[str]], text: str) -> list[str]:
 def _words_of_code(text: str) -> set[str]:
     """The names of packages, modules and functions. A user who has such a name is hidden only in paths."""
     found = re.findall(r"-packages[\\/](\w+)|(?<!\w)(\w+)\.py\b|, line \d+,? in (\w+)|\bimport (\w+)", text)
-    return {word.lower() for words in found for word in words if word}
+    found += re.findall(r"(?<![\w./\\@-])(?:torch|np|self|[a-z]{1,4})\.(\w+)\(|\s([a-z]{2,4})_[a-z]", text)
+    return {*dir(builtins), *(word.lower() for words in found for word in words if word)}
 
 
 def _is_personal(name: str) -> bool:

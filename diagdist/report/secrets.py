@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 
 SECRET_NAME = re.compile(
-    "TOKEN(?!IZER|S)|SECRET|PASSW|PASSPHRASE|_PASS$|_PWD$|KEY(?!BOARD|MAP|RING)|CREDENTIAL|AUTH(?!OR_|ORITY|_SOCK)"
+    "TOKEN(?!IZE|S|_ID|_LEN|_COUNT)|SECRET|PASSW|PASSPHRASE|(_|SSH|PG)PASS$|_PWD$|_PW$|_PIN$|_PAT$|KEY(?!BOARD|MAP|RING)"
+    "|CREDENTIAL|AUTH(?!OR_|ORITY|_SOCK)|WEBHOOK|COOKIE|_DSN$|CONNECTION_STRING|_SALT$"
 )
 # These identify nobody, or are words that the report itself needs.
 GENERIC = re.compile(
@@ -31,12 +32,15 @@ USERS = (
         rf"(?<![\w/.])/(?:u|data\d?|raid|work\d?(?:/\d+)?)/{_NAME}/(?=\.|(?:ana|mini)conda|envs?/|v?env)"
     ),
     re.compile(rf"(?<![\w/.])/u/{_NAME}/"),
-    re.compile(rf"/p?{_CLUSTER_ROOT}/(?:sd/)?(?:\w/)?{_NAME}(?![\w.@-])"),
+    re.compile(rf"/p?{_CLUSTER_ROOT}/(?:{_CLUSTER_ROOT}/|sd/)?(?:\w/)?{_NAME}(?![\w.@-])"),
     re.compile(r"""(?i)[a-z]:[\\/]+(?:Users|home)[\\/]+([^\\/"'\n:*?<>|]{1,64}(?=[\\/])|[\w.-]{1,64})"""),
     re.compile(r"(?:torchinductor_|pytest-of-)([\w.-]{1,64})"),
     re.compile(
         r"(?m)(?:^|[ \[)])([a-z][\w.-]{1,32})@[\w.-]{1,64}(?::[~/]| [^\s\]]{1,80}\]| ~)"
     ),  # a shell's prompt
+    re.compile(r"\barn:aws:\w+::\d+:[\w-]+/([\w.@/-]{2,100})"),
+    re.compile(r"[Ll]ogged in as:? ([\w.@-]{2,64})"),
+    re.compile(r"""\b(?:for user|[Uu]ser(?:name)?[=:]) ?['"]([\w.-]{2,64})['"]"""),
     re.compile(r"\b(?:USER|LOGNAME|UserId|SLURM_JOB_USER)=([a-z][\w.-]{1,32})"),
 )
 # Machines of the job. Their short names count too.
@@ -54,7 +58,8 @@ NODES = tuple(
         r"(?m)(?:^|[ \[)])[a-z][\w.-]{1,32}@HOST(?::[~/]| [^\s\]]{1,80}\]| ~)",
         r"slurmstepd-HOST: |Node failure on HOST|\bRank \d+, node HOST,|\[prterun-HOST-\d+@",
         r"(?:machine's name|ADDR is|ENDPOINT is|-addr is|[Tt]he node) ' ?HOST",
-        r"\btcp://HOST",
+        r"\btcp://HOST|server (?:at|on) ['\"]HOST|host name ['\"]HOST|[Cc]onnecting to HOST:\d",
+        r"(?<![\w./\\-])((?:[a-z][a-z\d-]*\.)+(?:internal|intra|corp|lan|local|svc))(?![\w.(-])",
         r"(?:--(?:master.addr|rdzv.endpoint|local.addr)[= ]|_(?:ADDR|ENDPOINT)=|(?:master_addr|rdzv_endpoint) +: )HOST",
         r"\b(?:host(?:name)?|master_addr)=(?=[\w-]*\d)HOST(?![\w.(])",
         r"(?<![\w./\\-])(?=[a-z][a-z-]*\d)(?!\S*\.(?:py|cc|cpp|cu|h|hpp):)HOST:\d{4,5}\b(?!:[\da-f:])",
@@ -92,17 +97,43 @@ _BY_FORM = tuple(
         r"""wandb login (?:--\w+ )*['"]?(?P<secret>[^\s'"-][^\s'"]{5,200})""",
         r"""\blogin\(['"](?P<secret>[^\s'"]{6,200})""",
         r"""\bauth=\(['"][^'"\n]{1,100}['"], ?['"](?P<secret>[^'"\n]{1,200})""",
-        r"hooks\.slack\.com/services/(?P<secret>[\w/]+)",
+        r"(?:/services/(?=T\w+/B)|/webhooks?/|\.org/bot)(?P<secret>[\w/:-]{8,})",
+        r"(?i)\bcookie['\"]?: ['\"]?(?P<secret>[^\s=]+=[^\n'\"]+)",
+        r"(?<![\w.])(?P<secret>(?:ya29|hv[sb]|SG|dp\.\w\w)\.[\w.-]{16,}|[rs]k_(?:live|test)_\w{10,})",
+        # Data that an error quotes: a value that could not be parsed, an id, a person's name.
+        r"(?:string to float:|with base \d+:|time data|parse string|isoformat string:) b?['\"](?P<secret>[^'\"\n]{6,500})",
+        r"(?<![\w.=/-])(?P<secret>[A-Z]{2,8}[-_]?\d{6,}[A-Z\d-]*)(?![\w.])",
+        r"\barn:aws:[\w-]+:[\w-]*:(?P<secret>\d{12})",
+        r"['\"](?P<secret>[A-Z][^\W\dA-Z_]+(?:[ -](?:[a-z]{2,3} )?[A-Z][^\W\dA-Z_]+){1,3})['\"]",
+        # A telephone's number, an American's for social security, and a card's.
+        r"(?<![\w.+-])(?P<secret>\+\d{1,3}[ -]\(?\d[\d ()-]{6,16}\d|\(\d{3}\) ?\d{3}-\d{4}|\d{3}-\d{2,3}-\d{4}"
+        r"|\d{4}(?P<gap>[ -])\d{4}(?P=gap)\d{4}(?P=gap)\d{4})(?![\w-])",
     )
 )
-_WORDS = "token|secret|passw|passphrase|pass|pwd|key|credential|auth|signature|sig|cookie"
-_VALUE = r"""(?:'(?P<single>[^'\n]{1,500})'|"(?P<double>[^"\n]{1,500})"|['"]?(?P<bare>[^\s'"&,;)}\]<(\[{]{1,500}))"""
+_WORDS = "token|secret|passw|passphrase|pass|pwd|key|credential|auth|signature|sig|cookie|sessionid"
+_VALUE = (
+    r"""(?:'(?P<single>(?:\\.|[^'\\\n]){1,500})'|"(?P<double>(?:\\.|[^"\\\n]){1,500})"|"""
+    r"""['"]?(?P<bare>[^\s'"<(\[{]\S{0,500}))"""
+)
+# A bare value may hold any punctuation, so it ends only where the next setting begins or its brackets close.
+_END_OF_BARE = re.compile(r"""[&;,](?=[A-Za-z_][\w ]*=)|[.,;)}\]'"]+$""")
 # The value is only looked at, since it may hold the next name.
 _NAMED = re.compile(
     rf"(?i)(?<![\w.-])(?P<name>[\w.-]{{0,60}}?(?:{_WORDS})[\w-]{{0,30}})"
     rf"""(?=(?P<between>\\?['"]?[ \t]{{0,80}}(?:=>?|:|\.{{3,100}})[ \t]{{0,80}}\\?|['"], ?|[ \t]{{1,80}}){_VALUE})"""
 )
-_ALWAYS = {"secret", "password", "passwd", "passphrase", "credential", "credentials", "apikey", "apitoken"}
+_ALWAYS = {
+    "secret",
+    "password",
+    "passwd",
+    "passphrase",
+    "credential",
+    "credentials",
+    "apikey",
+    "apitoken",
+    "sshpass",
+    "sessionid",
+}
 _AS_LAST_WORD = {"token", "key", "pass", "pwd", "auth", "signature", "sig", "cookie"}
 _ABOUT_ONE = {"file", "path", "dir", "name", "len", "length", "count", "type", "env", "stdin", "url"}
 # A tokenizer's tokens, a dataset's keys and a model's passes are no secrets.
@@ -113,11 +144,12 @@ _INNOCENT = re.compile(
     r"|reward|monitor|loss|index|dict|multi|function|method|new|past|message|messages|question"
 )
 _NO_VALUE = re.compile(
-    r"(?i)none|null|true|false|\*+|redacted|\$.*|<.*|-.*|=.*|\.+|lambda|str|os\..*|(args|self)\..*"
+    r"(?i)none|null|true|false|\*+|redacted|\$\{.*|\$\(.*|\$[a-z_]+|<.*|--.*|=.*|\.+|lambda|str|os\..*|(args|self)\..*"
 )
 _RANDOM = re.compile(r"(?<![\w+/.-])[A-Za-z0-9+/_-]{20,400}={0,2}(?![\w+/-]|\.\w)")
+_PART_OF_TOKEN = re.compile(r"(?<=[./:])[\w+-]{20,400}|(?<![\w+-])[\w+-]{20,400}(?=[./])", re.ASCII)
 _IDENTIFIER_BEFORE = re.compile(
-    r"(?i)(commit|sha\d*|rev(ision)?|hash|git\w*|digest|checksum|md5|version|uuid|guid|id|symbol|container)\W{1,8}$"
+    r"(?i)(torch|commit|sha\d*|rev(ision)?|hash|git\w*|digest|checksum|md5|version|uuid|guid|id|symbol|container)\W{1,8}$"
 )
 
 
@@ -127,12 +159,17 @@ def find(text: str) -> Iterator[Span]:
         yield from (found.span("secret") for found in pattern.finditer(text))
     for found in _NAMED.finditer(text):
         form = next(name for name in ("single", "double", "bare") if found[name])
-        if _is_named_secret(found["name"], found["between"], found[form], is_quoted=form != "bare"):
-            yield found.span(form)
+        value = _END_OF_BARE.split(found[form])[0] if form == "bare" else found[form]
+        if value and _is_named_secret(found["name"], found["between"], value, is_quoted=form != "bare"):
+            start, end = found.span(form)
+            yield start, start + len(value) if form == "bare" else end
     for found in _RANDOM.finditer(text):
         if _looks_random(found[0]) and not _IDENTIFIER_BEFORE.search(
             text[max(found.start() - 24, 0) : found.start()]
         ):
+            yield found.span()
+    for found in _PART_OF_TOKEN.finditer(text):
+        if re.search("[a-z]", found[0]) and re.search("[A-Z]", found[0]) and _looks_random(found[0]):
             yield found.span()
 
 
@@ -151,6 +188,10 @@ def _is_named_secret(name: str, between: str, value: str, is_quoted: bool) -> bo
     if len(words) > 1:
         return not _INNOCENT.fullmatch(words[-2])
     if words[0] != "key":
+        if (
+            between == ": " and re.fullmatch("[a-z]{4,12}", value) and not is_quoted
+        ):  # as in `Access token: expired`
+            return False
         return not (name == "PWD" and value.startswith("/"))
     # By itself, a key is as often a parameter's name, or one of the store's keys.
     is_word = re.fullmatch(r"[a-z_]+|.*[./:].*", value) and not (
@@ -164,6 +205,9 @@ def _looks_random(word: str) -> bool:
     if re.fullmatch(r"[0-9a-f]{32,}|[0-9A-F]{32,}", word):
         return len(set(word)) > 8
     if word.startswith(("/", "_Z", "GPU-", "MIG-")) or len(re.findall("[/_-]", word)) > len(word) / 8:
+        return False
+    pieces = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", word)
+    if word.count("_") > 1 and sum(map(len, pieces)) >= 3.2 * len(pieces):  # as in a kernel's name
         return False
     kinds = ["digit" if c.isdigit() else "upper" if c.isupper() else "lower" for c in word if c.isalnum()]
     changes = sum(one != other for one, other in itertools.pairwise(kinds))

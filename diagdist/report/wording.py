@@ -44,8 +44,7 @@ def name_processes(states: Sequence[RankState]) -> str:
 def redaction_notice(count: int | None) -> str:
     if count is None:
         return "It is NOT redacted."
-    hidden = f"Redaction hid {count} {'name or secret' if count == 1 else 'names and secrets'}"
-    return f"{hidden}. It can miss some, so read the report before you share it."
+    return f"Redaction hid {count} {'name or secret' if count == 1 else 'names and secrets'}."
 
 
 def size_of(count: int) -> str:

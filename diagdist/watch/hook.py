@@ -26,6 +26,9 @@ class Hook:
 
     def start(self, report: Report, facts: Mapping[str, object]) -> None:
         """It runs in a thread, so that it holds up neither the job nor its watching."""
+        from diagdist.report.redaction import without_secrets  # which a healthy job has no need of
+
+        report = without_secrets(report)
         verdict = markers.verdict_of(report)
         unexplained = markers.Verdict(command=report.command, cause="", seen=report.results[0].summary)
         fields = {**asdict(verdict or unexplained), "cause": verdict and verdict.cause, **facts}

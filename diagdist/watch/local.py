@@ -23,6 +23,7 @@ from diagdist.observe.views import Snapshot
 from diagdist.observe.workers import REAP_SECONDS, Workers
 from diagdist.processes.records import HISTORY_SECONDS, Records
 from diagdist.recorder.live import Saved
+from diagdist.report.cited import COMMAND
 from diagdist.watch import exchange
 from diagdist.watch.output import Output
 
@@ -153,7 +154,7 @@ class LocalJob:
             os=platform.platform(),
             python=with_torch.python or UNKNOWN,
             torch=with_torch.torch,
-            details={"Command": shlex.join(command)},
+            details={COMMAND: shlex.join(command)},
             packages=_packages(path),
             variables=reported_variables(variables),
         )

@@ -1,6 +1,7 @@
 """Look at a running job once a second, and do what its state calls for."""
 
 import contextlib
+import functools
 import os
 import shlex
 import socket
@@ -113,7 +114,14 @@ class Watcher:
             rows=found,
         )
         with contextlib.suppress(OSError):
-            (local.folder / overview.FILE).write_text(exchange.encode(answer), encoding="ascii")
+            (local.folder / overview.FILE).write_text(exchange.encode(self._hidden(answer)), encoding="ascii")
+
+    def _hidden(self, answer: Overview) -> Overview:
+        from diagdist.report.redaction import secret_hider  # which a job that nobody asks has no need of
+
+        hide = functools.cache(secret_hider(self._settings.command))
+        found = tuple(replace(row, detail=hide(row.detail)) for row in answer.rows)
+        return replace(answer, command=hide(answer.command), verdict=hide(answer.verdict), rows=found)
 
     def _rows(self) -> tuple[Row, ...]:
         self.local.workers.refresh()

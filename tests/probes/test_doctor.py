@@ -133,3 +133,24 @@ def test_a_diagdist_that_has_no_torch_examines_the_active_environment(tmp_path, 
     for own_torch, expected in ((None, str(tmp_path / "bin/python")), (object(), sys.executable)):
         monkeypatch.setattr(environment.importlib.util, "find_spec", lambda _, found=own_torch: found)
         assert asyncio.run(environment.resolve(None)) == expected
+
+
+@pytest.mark.torch
+def test_a_temporary_folder_whose_path_cannot_stand_in_a_url(tmp_path):
+    (folder := tmp_path / "a#b?c%20").mkdir()
+    run = doctor("--only", "collectives.common", variables={"TMPDIR": folder})
+    assert (run.code, run.results["collectives.common"]["status"]) == (0, "pass")
+    assert [path.name for path in tmp_path.rglob("*")] == [folder.name]
+
+
+@pytest.mark.parametrize(
+    "later", ["--brand-new", "--brand-new 5", "--brand-new=5", "--exit-barrier-timeout 5"]
+)
+def test_a_later_torchruns_flag_is_passed_over(later):
+    run = diagdist("doctor", *later.split(), "--node-rank", "1", *later.split(), "train.py", "--lr", "1")
+    assert (run.code, "--node-rank 1 needs an --nnodes" in run.err) == (2, True)
+
+
+@pytest.mark.parametrize("words", ["--brand-new", "--nnode 2 train.py"])
+def test_a_flag_that_is_mistyped_or_comes_alone_is_refused(words):
+    assert diagdist("doctor", *words.split()).refused("unrecognized arguments")

@@ -194,6 +194,17 @@ UP, DOWN = ["4: ACTIVE", "5: LinkUp", "InfiniBand"], ["1: DOWN", "2: Polling", "
             "",
         ),
         (health.judge_nvlinks(""), "skip", ""),
+        (
+            health.judge_nvlinks(
+                "GPU 0: NVIDIA B200 (UUID: a)\n Link 0: 50 GB/s\nGPU 1: NVIDIA B200 (UUID: b)\n"
+                "NVML: Unable to retrieve NVLink information as all links are inActive\n"
+            ),
+            "warn",
+            "GPU 1 has all its links inactive",
+        ),
+        (health.judge_ports({"mlx4_0:1": UP, "mlx4_0:2": DOWN}, "mlx4_0:1"), "pass", "1 port"),
+        (health.judge_ports({"mlx4_0:1": UP, "mlx4_0:2": DOWN}, "^mlx4_0:2"), "pass", "1 port"),
+        (health.judge_ports({"mlx4_0:1": UP, "mlx4_0:2": DOWN}, "=mlx4_0"), "warn", "mlx4_0:2"),
         (health.judge_ports({"mlx5_0:1": UP, "mlx5_1:1": DOWN}, ""), "warn", "mlx5_1:1 is 1: DOWN"),
         (health.judge_ports({"mlx5_0:1": UP, "mlx5_1:1": DOWN}, "^mlx5_1"), "pass", ""),
     ],

@@ -23,6 +23,7 @@ def cleaned(text, identity=ME):
                 results=(Result(id="a.b", status="fail", summary="", log=text),),
             ),
             identity,
+            with_output=True,
         )
         .results[0]
         .log
@@ -149,6 +150,13 @@ SECRET_CONTEXTS = [
     "curl -u me:{} localhost",
     "wandb login {}",
     "export AWS_SECRET_ACCESS_KEY={}",
+    "export DB_PASSWORD=a&b#{}",
+    "{{'db_password': '$x{}!'}}",
+    "SSHPASS=a#{} sshpass -e rsync",
+    "Cookie: lang=en; sid={}",
+    "denied for hvs.CAESaaaaaaaa{}",
+    "with url: /services/T04AB12CD/B05EF34GH/{}",
+    "could not convert string to float: 'Ann {}'",
 ]
 USER_CONTEXTS = [
     "/mnt/lustre/{}/code/train.py",
@@ -177,6 +185,7 @@ EVIDENCE = [
     "Missing key in checkpoint state_dict: model.layers.0.weight",
     "undefined symbol: _ZN3c104cuda9SetDeviceEi in Qwen2VLForConditionalGeneration",
     "commit 2236df1770800ffea5697b11b0bb0d910b2e59e1, GPU-509665ad-b600-ac93-3616-d754b23d636d",
+    "ncclDevKernel_AllReduce_Sum_bf16_RING_LL; Access token: expired; torch 2.5.0a0+git2236df1770800ffea5697",
     "CUBLAS_STATUS_EXECUTION_FAILED, meta-llama/Llama-3-70B-Instruct, NVIDIA-H100-80GB-HBM3",
 ]
 LETTERS = string.ascii_letters + string.digits
@@ -209,6 +218,11 @@ def test_planted_secrets_go_and_the_evidence_stays(seed):
 def test_a_user_with_a_packages_name_is_hidden_only_in_paths():
     text = 'File "/home/timm/env/site-packages/timm/models.py", timm.create_model'
     assert cleaned(text) == text.replace("home/timm", "home/user-1")
+
+
+def test_a_user_with_a_functions_name_is_hidden_only_in_paths():
+    text = 'File "/home/max/a.py": torch.max(x) is over max_norm in /data/max/b'
+    assert cleaned(text) == text.replace("/max/", "/user-1/")
 
 
 def test_the_report_says_how_much_was_hidden():

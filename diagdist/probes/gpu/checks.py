@@ -107,7 +107,7 @@ def judge_nccl(gpus: Survey, options: Options, variables: Variables) -> Result:
 def judge_nccl_interface(gpus: Survey, options: Options, variables: Variables) -> Result:
     usable, family = settings.interfaces_for_nccl(variables), variables.get("NCCL_SOCKET_FAMILY")
     of_family = f" and have an {family} address" if family else ""
-    if found := settings.nccl_interface_setting(variables):
+    if found := settings.nccl_setting("NCCL_SOCKET_IFNAME", variables):
         value, source = found
         if chosen := settings.nccl_interfaces(value, usable):
             return passed(f"NCCL_SOCKET_IFNAME selects {', '.join(chosen)}")

@@ -69,13 +69,16 @@ def judge_nvlinks(status: str) -> Result:
     """A card that takes bridges has inactive links by design, unless others like it have more that are active."""
     gpus = []
     for block in re.split(r"(?m)^(?=GPU \d+:)", status):
-        if (heading := re.match(r"GPU (\d+): ([^(\n]*)", block)) and (
-            links := re.findall(r"Link (\d+): (.*)", block)
-        ):
+        heading, links = re.match(r"GPU (\d+): ([^(\n]*)", block), re.findall(r"Link (\d+): (.*)", block)
+        if heading and links:
             down = [f"Link {number}: {state.strip()}" for number, state in links if "inactive" in state]
             gpus.append((heading[1], heading[2], len(links) - len(down), down))
+        elif heading and "all links are inactive" in block.lower():
+            gpus.append((heading[1], heading[2], 0, ["all its links inactive"]))
     most = max((active for _, _, active, _ in gpus), default=0)
-    if not most:
+    if not most and not (
+        len(gpus) > 1 and all(re.search("SXM|HBM|B[23]00|H200", name) for _, name, _, _ in gpus)
+    ):
         return skipped("nvidia-smi shows no active NVLink")
     faults = [
         f"GPU {index} has {abbreviate(down, 3)}"
@@ -90,8 +93,7 @@ def judge_nvlinks(status: str) -> Result:
 def judge_ports(ports: Mapping[str, Sequence[str]], chosen: str) -> Result:
     """Each port has its state, physical state and link layer. `chosen` is NCCL_IB_HCA."""
     if chosen:
-        used = settings.nccl_interfaces(chosen, [name.partition(":")[0] for name in ports])
-        ports = {name: port for name, port in ports.items() if name.partition(":")[0] in used}
+        ports = {name: ports[name] for name in settings.nccl_ports(chosen, list(ports))}
     else:  # an adapter's spare Ethernet port is often left unplugged
         ports = {name: port for name, port in ports.items() if port[2] != "Ethernet" or "ACTIVE" in port[0]}
     if down := [
@@ -125,7 +127,12 @@ async def _memory(context: Context) -> Result:
 
 
 async def _nvlinks(context: Context) -> Result:
-    return await _why_not_nvidia(context) or judge_nvlinks(await _answer(context, "nvlink", "--status"))
+    if reason := await _why_not_nvidia(context):
+        return reason
+    run = await nvidia_smi(
+        context, "nvlink", "--status"
+    )  # whatever its exit code, since a GPU's fault may set that
+    return judge_nvlinks(run.output if run else "")
 
 
 async def _xids(context: Context) -> Result:
@@ -163,7 +170,8 @@ async def _infiniband(context: Context) -> Result:
     readable = {name: port for name, port in ports.items() if port[0]}
     if not readable and not (gpus := await survey(context)).usable:
         return skipped(settings.why_none(gpus, context.variables))
-    return judge_ports(readable, context.variables.get("NCCL_IB_HCA", ""))
+    chosen = settings.nccl_setting("NCCL_IB_HCA", context.variables)
+    return judge_ports(readable, chosen[0] if chosen else "")
 
 
 _TORCH = ("install.distributed",)

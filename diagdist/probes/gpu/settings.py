@@ -75,14 +75,14 @@ def visible_devices_fault(setting: str, attached: Sequence[Gpu]) -> str | None:
     return None
 
 
-def nccl_interface_setting(variables: Mapping[str, str]) -> tuple[str, str] | None:
-    """The value of NCCL_SOCKET_IFNAME, and where it is set."""
-    if value := variables.get("NCCL_SOCKET_IFNAME"):
+def nccl_setting(name: str, variables: Mapping[str, str]) -> tuple[str, str] | None:
+    """Its value, and where it is set."""
+    if value := variables.get(name):
         return value, "the environment"
     for path in (variables.get("NCCL_CONF_FILE") or os.path.expanduser("~/.nccl.conf"), "/etc/nccl.conf"):
         with contextlib.suppress(OSError):
             text = Path(path).read_text(errors="replace") if os.path.isfile(path) else ""
-            if found := re.search(r"^NCCL_SOCKET_IFNAME=(.+)", text, re.MULTILINE):
+            if found := re.search(f"^{name}=(.+)", text, re.MULTILINE):
                 return found[1], path
     return None
 
@@ -107,3 +107,19 @@ def nccl_interfaces(setting: str, interfaces: Sequence[str]) -> list[str]:
     exact = rest.startswith("=")
     wanted = tuple(entry.partition(":")[0] for entry in rest.removeprefix("=").split(",") if entry)
     return [name for name in interfaces if (name in wanted if exact else name.startswith(wanted)) != exclude]
+
+
+def nccl_ports(setting: str, ports: Sequence[str]) -> list[str]:
+    """Likewise for ports such as mlx5_0:1. An entry with no port of its own takes in all of its adapter's."""
+    exclude, rest = setting.startswith("^"), setting.removeprefix("^")
+    mode = "=" * rest.startswith("=")
+
+    def is_listed(port: str) -> bool:
+        adapter, _, number = port.partition(":")
+        entries = [entry.split(":") for entry in rest.removeprefix("=").split(",") if entry]
+        return any(
+            nccl_interfaces(mode + name, [adapter]) and own[:1] in ([], [""], [number])
+            for name, *own in entries
+        )
+
+    return [port for port in ports if is_listed(port) != exclude]

@@ -73,7 +73,7 @@ RULES = (
     ),
     Rule(
         "NCCL_DEBUG",
-        _matches("version|warn|info|abort|trace|none|off"),
+        _matches("version|warn|attn|info|abort|trace|none|off"),
         "VERSION, WARN, INFO or TRACE",
         "warn",
     ),

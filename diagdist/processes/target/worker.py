@@ -6,6 +6,7 @@ import contextlib
 import gc
 import importlib
 import json
+import multiprocessing
 import os
 import runpy
 import sys
@@ -71,6 +72,8 @@ def main(arguments: list[str]) -> None:
         run_rank(int(rest[0]) if rest else None)
     elif role == "fork-ranks":
         fork_ranks(rest[0])
+    elif role == "spawn-and-fork":
+        spawn_and_fork()
     elif role == "serve":
         serve(rest)
     else:
@@ -117,6 +120,19 @@ def fork_ranks(slow_module: str) -> None:
         import_quickly(slow_module)
     start = importlib.import_module("torch.multiprocessing").start_processes
     start(run_rank, nprocs=read_instructions()["world_size"], start_method="fork")
+
+
+def spawn_and_fork() -> None:
+    """Screens torch's spawn at a fraction of its cost: one child is spawned and does nothing, and the ranks are forked."""
+    context = multiprocessing.get_context("spawn")
+    ready = context.Event()
+    child = context.Process(target=ready.set)
+    child.start()
+    child.join()
+    assert ready.is_set() and child.exitcode == 0
+    forking = multiprocessing.get_context("fork")
+    vars(multiprocessing)["get_context"] = lambda *_: forking
+    run_launcher([])
 
 
 def run_launcher(module_command: list[str]) -> None:

@@ -23,8 +23,15 @@ def check_sum(rank: int, world_size: int) -> None:
 def join_by_file(rank: int, world_size: int) -> None:
     import torch.distributed as dist
 
-    url = "file:///" + os.environ["STORE_FILE"].lstrip("/")
-    dist.init_process_group("gloo", init_method=url, rank=rank, world_size=world_size)
+    path = os.environ["STORE_FILE"]
+    if set(path) & set("#?%\t\r\n"):  # a URL cannot hold these, and torch does not unquote one
+        dist.init_process_group(
+            "gloo", store=dist.FileStore(path, world_size), rank=rank, world_size=world_size
+        )
+    else:
+        dist.init_process_group(
+            "gloo", init_method=f"file:///{path.lstrip('/')}", rank=rank, world_size=world_size
+        )
 
 
 def gloo_alone(rank: int, world_size: int) -> None:
