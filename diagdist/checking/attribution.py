@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from diagdist.model.report import WORST_FIRST, Result
 from diagdist.probes import CHECKS
+from diagdist.probes.host.resources import has_too_few_files
 
 Results = dict[str, Result]
 
@@ -60,6 +61,8 @@ def _blame_suspects(result: Result, results: Results) -> Result:
         return replace(result, cause=limits.cause)
     if result.cause in _SILENT_DEATHS and limits and _is_starved(limits):
         return replace(result, cause=limits.cause)
+    if result.hung_after is not None and not result.cause and limits and has_too_few_files(limits):
+        return replace(result, cause="fd-limit")
     connections = results.get("host.connections")
     is_about_sockets = result.cause in (None, "port-in-use", "loopback-down") and bool(result.evidence)
     if connections and connections.is_problem and result.is_problem and is_about_sockets:

@@ -11,6 +11,7 @@ from typing import Protocol
 from diagdist.model.report import Result
 from diagdist.probes import CHECKS
 from diagdist.probes.check import Check, Context, Live, verdict
+from diagdist.probes.host import resources
 from diagdist.probes.judging import Screen, run_check
 from diagdist.processes.outcome import Outcome
 from diagdist.processes.plan import Plan
@@ -40,6 +41,7 @@ class Schedule:
     ) -> None:
         self._context, self._excluded, self._progress = context, excluded, progress
         self._planned = _with_prerequisites({check.id for check in checks}, excluded)
+        self._has_too_few_files = resources.has_too_few_files(resources.judge_limits(resources.read_limits()))
         self._tasks: dict[str, asyncio.Task[Result]] = {}
         self._shared: dict[str, tuple[list[str], asyncio.Task[Outcome]]] = {}
 
@@ -69,8 +71,11 @@ class Schedule:
         doubtful = any(earlier[i].is_problem for i in check.suspects if i in earlier)
         screen = None if doubtful or self._context.options.full else self._screen
         is_foreseen = any(earlier[i].status == "fail" for i in check.suspects if i in earlier)
+        is_foreseen |= self._has_too_few_files
         self._progress.started(check.id)
-        result = await timed(check, replace(self._context, is_hurried=is_foreseen), screen)
+        result = await timed(
+            check, replace(self._context, is_hurried=is_foreseen, may_fork=is_foreseen), screen
+        )
         self._progress.finished(check.id)
         if result.is_problem:
             self._progress.found(result)

@@ -14,7 +14,7 @@ from diagdist.processes.runner import Runner
 DEFAULT_RANKS = 2
 DEFAULT_TIMEOUT = 15.0
 STARTUP_EXTRA_SECONDS = 10
-HURRIED_SHARE = 1 / 3
+HURRIED_SHARE = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class Context:
     launcher_flags: tuple[str, ...] = ()
     facts: Facts = field(default_factory=Facts)
     is_hurried: bool = False  # a hang is expected, and already explained
+    may_fork: bool = False  # a failure is foreseen, so a forked run may confirm it
 
     def world_size(self, plan: Plan) -> int:
         return plan.ranks or self.options.ranks
@@ -55,10 +56,8 @@ class Context:
         lookups = 4 * self.facts.lookup_seconds
         timeout = self.options.timeout
         if self.is_hurried:
-            extra = plan.extra_seconds + lookups
-            return Deadlines(
-                HURRIED_SHARE * timeout + extra, HURRIED_SHARE * (timeout + STARTUP_EXTRA_SECONDS) + extra
-            )
+            hurried = HURRIED_SHARE * timeout + plan.extra_seconds + lookups
+            return Deadlines(hurried, hurried)
         seconds = timeout + plan.extra_seconds + lookups
         return Deadlines(share * seconds, share * (seconds + STARTUP_EXTRA_SECONDS))
 
@@ -66,7 +65,9 @@ class Context:
         """Run a plan alone, in fresh processes."""
         agents = tuple(flags + self.launcher_flags for flags in plan.launch.agents)
         plan = replace(plan, launch=replace(plan.launch, agents=agents))
-        return await self.runner.run([plan], self.world_size(plan), self.variables, self.deadlines(plan))
+        return await self.runner.run(
+            [plan], self.world_size(plan), self.variables, self.deadlines(plan), self.may_fork
+        )
 
 
 Judge = Callable[[Context, Outcome], Result]

@@ -36,8 +36,9 @@ async def run_check(check: Check, context: Context, screen: Screen | None = None
         if not result.is_problem:
             return result
     result = _judge(live, context, await context.run(plan))
-    if result.cause == "port-in-use":  # our own choice of port lost a race
-        result = _judge(live, context, await context.run(plan))
+    # Our own choice of port has lost a race, or a forked run has passed against all signs.
+    if result.cause == "port-in-use" or (context.may_fork and not result.is_problem):
+        result = _judge(live, context, await replace(context, may_fork=False).run(plan))
     return await live.narrow(context, plan, result) if live.narrow and result.status == "fail" else result
 
 

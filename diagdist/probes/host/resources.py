@@ -20,6 +20,7 @@ ENOUGH_LOCKED_MEMORY = 1024 * MB
 # A job of two ranks has about ten sockets, and gloo adds one for each pair of ranks.
 NEEDED_PORTS, ENOUGH_PORTS = 12, 64
 _SETTINGS = Path("/proc/sys/net")
+_FEWEST_FILES = 24
 _FULL = 0.98
 
 
@@ -76,7 +77,14 @@ def _cgroup(limit: Limit) -> int | None:
 
 
 def is_constrained() -> bool:
-    return any(value < limit.enough for limit, value in read_limits().items() if limit is not MEMLOCK)
+    """Whether checks must take turns. Each process has the limit on open files to itself."""
+    shared = {limit: value for limit, value in read_limits().items() if limit is not MEMLOCK}
+    return any(value < limit.enough and limit.source != "RLIMIT_NOFILE" for limit, value in shared.items())
+
+
+def has_too_few_files(limits: Result) -> bool:
+    """With so few, a store cannot accept a connection, and hangs."""
+    return limits.limits.get("RLIMIT_NOFILE", _FEWEST_FILES) < _FEWEST_FILES
 
 
 def _size(value: int) -> str:
