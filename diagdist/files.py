@@ -19,8 +19,10 @@ def encoding_of(data: bytes) -> str:
     found = charset_normalizer.from_bytes(
         data, threshold=100, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     )
-    # All that can decode it, the likeliest first. UTF-8 is hardly ever valid by chance.
-    return min((each.encoding for each in found), key=lambda name: name != "utf_8", default="utf_8")
+    # All that can decode it, the likeliest first. UTF-8 is hardly ever valid by chance, unless the
+    # text is UTF-16, of which ASCII has a zero in every other byte.
+    names = [each.encoding for each in found] or ["utf_8"]
+    return "utf_8" if "utf_8" in names and data[:2].count(0) != 1 else names[0]
 
 
 def decode(data: bytes, name: str, limit: int) -> str:

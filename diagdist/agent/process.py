@@ -58,6 +58,7 @@ class Agent:
         self._is_recorded = self._has_thread = self._has_ended = False
         self._joined_at: float | None = None
         self._in_torch = threading.RLock()  # held while the agent calls into torch
+        self._saving = threading.RLock()  # so that the identity which is written last is the latest
         self._history_stamp: tuple[int, int] | None = None
 
     def start(self) -> None:
@@ -194,7 +195,8 @@ class Agent:
         if variables.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
             identity.store_host, identity.store_port = variables.get("MASTER_ADDR"), _number("MASTER_PORT")
         if self._is_recorded:
-            record.save(self.folder, identity)
+            with self._saving:
+                record.save(self.folder, identity)
 
     @property
     def _counts_calls(self) -> bool:

@@ -213,6 +213,13 @@ def of_earlier_attempt(failures: Sequence[RankState], attempt: int, attempts: in
     return [replace(result, id=f"job.attempt-{attempt}", summary=summary)]
 
 
+def of_cut_logs(names: Sequence[str], has_cause: bool) -> Result:
+    """A log whose end is missing never passes. If it shows a cause all the same, this is only a note."""
+    summary = f"{abbreviate(names, 3)}: the file is cut short, so the end of the log is missing"
+    note = Result(id="log.cut-short", status="skip", summary=summary)
+    return note if has_cause else with_cause(replace(note, status="fail"), "log-cut-short")
+
+
 def from_another_node(result: Result) -> Result:
     """Only its words are taken. The fixes come from this node's catalogue."""
     cause = result.cause if result.is_problem and result.cause in causes.catalogue() else None

@@ -84,9 +84,7 @@ def _judge_logs(readers: Sequence[Reader], recorded: Dumps) -> tuple[list[Result
     found = _with_other_launches(found, roots, readers)
     found += (slow := list(_slow_lookups(events)))
     if cut := [reader.name for reader in readers if reader.is_cut_short]:
-        summary = f"{abbreviate(cut, 3)}: the file is cut short, so the end of the log is missing"
-        result = Result(id="log.cut-short", status="skip", summary=summary)
-        found.append(result if roots else results.with_cause(replace(result, status="fail"), "log-cut-short"))
+        found.append(results.of_cut_logs(cut, has_cause=bool(roots)))
     if not found:
         found += itertools.islice(itertools.chain(_recurring(leading), _about_endings(readers)), 1)
     noise = [state for state in map(states.state_of, events) if strength(state) == Strength.NOISE]

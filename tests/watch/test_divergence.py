@@ -81,10 +81,8 @@ def test_an_extra_call_is_found_long_after_and_shown_last(tmp_path):
     assert run.err.splitlines()[-2].startswith("Verdict: rank 1.")
     assert "diagdist run`" not in run.err
     environment = report["environment"]
-    assert (environment["details"]["Command"].split()[-1], environment["packages"]["torch"][:2]) == (
-        "extra",
-        "2.",
-    )
+    assert environment["details"]["Command"].endswith(".py ...")
+    assert environment["packages"]["torch"].startswith("2.")
 
 
 def test_the_last_attempt_leads(tmp_path):

@@ -76,7 +76,8 @@ def test_the_job_inherits_what_it_would_alone(tmp_path):
 def test_the_error_output_is_read_from_a_file_as_from_a_pipe(redirection, tmp_path):
     (tmp_path / "log").write_text("an earlier job\n")
     job = ("sh", "-c", "echo its last words >&2; exit 3")
-    execute("sh", "-c", f'"$@" {redirection}', "sh", *DIAGDIST, "run", "--out=out", "--", *job, cwd=tmp_path)
+    watched = (*DIAGDIST, "run", "--with-output", "--out=out", "--", *job)
+    execute("sh", "-c", f'"$@" {redirection}', "sh", *watched, cwd=tmp_path)
     assert json.loads((tmp_path / "out/report.json").read_text())["results"][0]["log"] == "its last words\n"
 
 
@@ -286,7 +287,17 @@ def test_a_stop_that_is_inherited_as_ignored_does_not_excuse_a_failure():
 
 
 def failing(folder, words, before=":"):
-    return *DIAGDIST, "run", "--out", folder, "--", "sh", "-c", f"{before}; echo {words} >&2; exit 1"
+    return (
+        *DIAGDIST,
+        "run",
+        "--with-output",
+        "--out",
+        folder,
+        "--",
+        "sh",
+        "-c",
+        f"{before}; echo {words} >&2; exit 1",
+    )
 
 
 def logs_in(folder):
@@ -371,7 +382,7 @@ def test_ctrl_z_gives_the_shell_its_terminal_back():
 
 def test_ctrl_c_ends_a_scripts_loop():
     loop = ("bash", "-c", 'for _ in 1 2; do "$@"; echo went on; done', "bash", *RUN, *READS_A_LINE)
-    script = 'trap : INT; "$@"; echo code $?, the end'
+    script = 'set +m; trap : INT; "$@"; echo code $?, the end'
     assert "went on" not in on_a_terminal([script, "sh", *loop], (b"working", b"\x03\n"))
 
 
