@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from environments import CHECKOUT, built, call, programs
 from harness import execute
 from servers import add_wheel
@@ -26,7 +27,10 @@ def act(tmp_path):
 
     def act(matrix, through="workflow", event="push", **inputs):
         inputs |= {"torch-source": "pypi"} | ({"comment-on": "7"} if event == "push" else {})
-        if through == "workflow":
+        if through == "audit":
+            manual = (CHECKOUT / "docs/audit.md").read_text()
+            job = yaml.safe_load(manual.partition("```yaml")[2].partition("```")[0])["jobs"]["audit"]
+        elif through == "workflow":
             inputs |= {"diagdist-repository": "OWNER/diagdist", "diagdist-ref": "main"}
             job = {"uses": "OWNER/diagdist/.github/workflows/distributed.yml@main", "with": inputs}
         else:
@@ -43,6 +47,7 @@ def act(tmp_path):
             "jobs": {"call": job},
         }
         (caller / ".github/workflows/ci.yml").write_text(json.dumps(workflow))
+        shutil.copy(CHECKOUT / "example/finetune.py", project / "train.py")
         (project / "matrix.yaml").write_text(matrix)
         for words in ("init -q", "add .", "-c user.name=lab -c user.email=lab@localhost commit -qm start"):
             call("git", *words.split(), cwd=caller)
@@ -62,7 +67,7 @@ def act(tmp_path):
             patience=3600,
         )
         outcome = run.report
-        if event == "push":
+        if event == "push" and through != "audit":
             assert len(outcome["comments"]) == 1, (tmp_path / "act.log").read_text()[-5000:]
             assert outcome["comments"][0].splitlines()[1] in outcome["summary"]
         (tmp_path / "outcome.json").write_text(json.dumps(outcome, indent=2))
@@ -106,6 +111,12 @@ def test_the_action_examines_the_jobs_own_python(act):
     outcome = act("", "action", command="doctor")  # that Python has no torch
     assert (outcome["code"], outcome["reports"], len(outcome["errors"])) == (1, 1, 1)
     assert "torch-missing" in outcome["comments"][0]
+
+
+def test_the_manuals_audit_step(act):
+    outcome = act("", "audit")
+    assert outcome["code"] == 1
+    assert "replicas-diverged" in outcome["summary"] and "No GPU was tested" in outcome["summary"]
 
 
 def test_a_failing_cell(act):

@@ -21,6 +21,7 @@ from .record import TICK_SECONDS, Counters, Identity, Request, Status
 from .startup import PYTEST_RECORDER, TEST_VARIABLE, Part
 
 if TYPE_CHECKING:
+    from .audit.training import Audit
     from .suite import Exchanges
 
 if sys.platform != "win32":
@@ -47,6 +48,7 @@ class Agent:
         self._has_inherited_group = False
         self._inherited_rank: str | None = None
         self._exchanges: Exchanges | None = None
+        self._audit: Audit | None = None
         if Part.TESTS in parts:
             from .suite import exchanges
 
@@ -84,6 +86,16 @@ class Agent:
                 self._exchanges.note_torch()
         self.tap_torch()
 
+    def start_audit(self, _: object) -> None:
+        """Call this once torch is imported. An error here ends the job, which would otherwise run unaudited."""
+        from .audit.training import Audit
+
+        self._audit = Audit(self.folder)
+        if Part.ON_CPU in self._parts:
+            from .audit import on_cpu
+
+            on_cpu.install()
+
     def tap_torch(self) -> None:
         """Tap as much as has been imported."""
         if Part.CALLS not in self._parts or self._has_tapped_c10d:
@@ -96,6 +108,7 @@ class Agent:
                 self.calls.tap()
                 if self._exchanges:
                     self._exchanges.tap()
+                if self._exchanges or Part.AUDIT in self._parts:
                     # A child of multiprocessing ends with this, and may then leave without running atexit.
                     taps.on_function(multiprocessing.util, "_flush_std_streams", self._on_flush)
                 self._save_identity()
@@ -168,6 +181,8 @@ class Agent:
             identity.rank, identity.world_size, identity.is_launcher = rank, size, False
         self._has_inherited_group = False
         self._open_record()
+        if self._audit:
+            self._audit.on_join()
         if group is not None:
             self._joined_at = monotonic()
             if self._exchanges:
@@ -256,8 +271,17 @@ class Agent:
             self._exchanges.count()
 
     def _on_flush(self, _: object, caller: FrameType) -> None:
-        if self._exchanges and caller.f_code.co_name == "_bootstrap":
+        if caller.f_code.co_name == "_bootstrap":
+            self._note_end()
+
+    def _note_end(self) -> None:
+        if self._exchanges:
             self._exchanges.note_end()
+        if self._audit:
+            has_failed = hasattr(sys, "last_value") or any(
+                not each.is_held for each in self._exceptions.failures.errors
+            )
+            self._audit.on_exit(has_failed)
 
     def _save_stacks(self, request: int) -> None:
         """faulthandler holds the GIL, or stops the world, and makes no objects. That is safe on every Python."""
@@ -310,9 +334,8 @@ class Agent:
         try:
             if self._is_aborting:
                 sleep(2 * AbortHook.SECONDS)  # alone, it would not have come this far
-            if self._exchanges:
-                with taps.quietly():
-                    self._exchanges.note_end()
+            with taps.quietly():
+                self._note_end()
             if Part.FAILURES in self._parts:
                 with taps.quietly():
                     self._exceptions.note_uncaught()
@@ -330,13 +353,14 @@ class Agent:
         identity, failures = self._identity, self._exceptions.failures
         is_first_rank = identity.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
         holds_store = identity.is_launcher or (is_first_rank and identity.store_port)
-        if not holds_store or not isinstance(getattr(sys, "last_value", None), Exception):
+        has_failed = isinstance(getattr(sys, "last_value", None), Exception)
+        if not (holds_store and (has_failed or self._audit)):
             return
         wanted = os.path.join(self.folder, record.KEEP_STORE)
         if self._joined_at and identity.world_size != (identity.local_size or 1):
             while monotonic() < self._joined_at + _LINK_SECONDS and not os.path.exists(wanted):
                 sleep(0.1)
-        if os.path.exists(wanted):
+        if has_failed and os.path.exists(wanted):
             failures.is_leaving = True
             record.save(self.folder, failures)
         deadline = monotonic() + KEEP_STORE_SECONDS

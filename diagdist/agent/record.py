@@ -20,6 +20,7 @@ TICK_SECONDS = 0.5  # between two counts, and so the longest wait for an answer
 KEEP_STORE = "keep-store"  # while this file exists, other nodes want to hear of a failure
 # faulthandler writes these two sections, as plain text.
 CRASH, STACKS = "crash", "stacks"
+AUDIT = "audit"  # it grows by lines, and has no space set aside
 RESERVED_KB = {"identity": 8, "failures": 40, "counters": 8, "history": 120, CRASH: 12, STACKS: 16}
 _FLAGS = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 _encode = JSONEncoder(default=vars, separators=(",", ":")).encode

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 VARIABLE = "DIAGDIST_AGENT"  # the watcher's process id, the parts, and the folder, with spaces between them
 PYTEST_RECORDER = "diagdist_agent.pytest_recorder"
 TEST_VARIABLE = "DIAGDIST_TEST_NAME"
+STEPS_VARIABLE = "DIAGDIST_AUDIT_STEPS"
 _STARTS_CHILDREN = ("subprocess", "multiprocessing.popen_fork")
 
 
@@ -32,6 +33,8 @@ class Part:
     STACKS = "stacks"  # stacks on request from any process, not only from a rank
     SIGNAL = "signal"  # stacks at a signal, for a process that diagdist is about to end
     TESTS = "tests"  # each test's outcome, the torch that it imports, and the ranks that it crosses
+    AUDIT = "audit"  # fingerprints of parameters and inputs, and a stop after some steps
+    ON_CPU = "on-cpu"  # the CPU and gloo in the place of CUDA and NCCL
 
 
 class ImportWatcher:
@@ -55,6 +58,8 @@ class ImportWatcher:
             self.wake()
         if self._agent:
             self._agent.before_import(name)
+            if name == "torch" and Part.AUDIT in self._parts:
+                return self._spec_with_epilogue(name, path, self._agent.start_audit)
         return None
 
     def wake(self) -> None:

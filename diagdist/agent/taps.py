@@ -43,7 +43,7 @@ def on_function(module: object, name: str, listener: Listener) -> None:
     setattr(module, name, functools.update_wrapper(tapped, original))
 
 
-def hide_from_dynamo(listener: Listener) -> None:
+def hide_from_dynamo(listener: Callable[..., None]) -> None:
     """Inside a compiled function, torch.compile would try to compile the tap and its listener too."""
     native: Any = getattr(getattr(sys.modules["torch._C"], "_dynamo", None), "eval_frame", None)
     for code in (_Tap.__get__.__code__, listener.__code__):
@@ -55,13 +55,15 @@ def hide_from_dynamo(listener: Listener) -> None:
 
 
 @contextlib.contextmanager
-def quietly() -> Iterator[None]:
+def quietly(on_error: Callable[[Exception], None] | None = None) -> Iterator[None]:
     """Keep the agent's own errors from the job, and let those of the job's signal handlers through."""
     try:
         yield
     except Exception as error:
         if _is_from_signal_handler(error):
             raise
+        if on_error:
+            on_error(error)
 
 
 def _is_from_signal_handler(error: Exception) -> bool:

@@ -3,12 +3,13 @@
 A rule starts no process, reads no file, and cannot tell which source its evidence came from.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from diagdist.blame import calls, wait_graph
+from diagdist.blame import audit, calls, wait_graph
 from diagdist.blame.evidence import Evidence, is_numbered
 from diagdist.blame.failures import Strength, error_key, is_abort, is_timeout, is_victim, ranks_of, strength
 from diagdist.blame.waits import JOINING, is_in_data_loader
@@ -45,6 +46,15 @@ _CAUSE_OF_COMPARISON: dict[calls.ComparisonKind, str] = {
     "late": "rank-stalled",
     "behind": "device-stalled",
 }
+_ABOUT_NAN = re.compile(r"(?i)(?<![a-z])(nans?|infs?)(?![a-z])|finite|isnan|isinf")
+_NEEDS_A_GPU = re.compile(
+    r"diagdist cannot map|not compiled with CUDA|No CUDA GPUs|no NVIDIA driver|CUDA driver|libcuda|libnvidia|NVML"
+    r"|(?i:only (supported|available|works) (on|for|with) (cuda|gpu)|requires? (a )?(cuda|gpu)"
+    r"|(must|to) be (a |on )?(cuda|gpu))"
+    r"|'(CPU|CUDA)' backend|not implemented for '|not (implemented|supported) (for|on) (the )?CPU|active drivers"
+    r"|[Gg]loo.{0,40}(does not support|unsupported)|Cannot use ReduceOp|torch\._C' has no attribute '_cuda"
+    r"|No module named '(flash_attn|triton|apex|transformer_engine|xformers|cupy|bitsandbytes|pynvml)"
+)
 _MAX_SILENT_CULPRITS = 3  # more are a node whose log is missing, or ranks that were stopped before they spoke
 _ENOUGH_WITNESSES = 3  # with fewer, a gap between their ranks may just as well be a gap in an excerpt
 
@@ -59,6 +69,7 @@ class Diagnosis:
     is_likely: bool = False  # it is an inference
     divergence: Divergence | None = None  # what the histories show
     comparison: calls.Comparison | None = None  # what the numbers of single calls show
+    fault: audit.Fault | None = None  # what an audit shows
     hang: "Diagnosis | None" = None  # the one that the failure has led to
     rule: str = ""
 
@@ -90,6 +101,31 @@ def lost_node(evidence: Evidence) -> Diagnosis | None:
         victims=(*failed, *waiting),
         is_likely=not evidence.has_store,
     )
+
+
+def wrong_values(evidence: Evidence) -> Diagnosis | None:
+    """An audit shows why the job has failed or waits, which may well be on an innocent rank."""
+    first = evidence.first
+    fault = audit.splits(evidence.audits)
+    if not fault and first and _ABOUT_NAN.search(f"{first.error} {first.stack[-300:]}"):
+        fault = audit.non_finite(evidence.audits, has_failed_over_it=True)
+    if fault is None:
+        return None
+    return Diagnosis(cause=fault.cause, culprits=tuple(map(_only_rank, fault.culprits)), fault=fault)
+
+
+def beyond_the_cpu(evidence: Evidence) -> Diagnosis | None:
+    """Under --on-cpu, the job has asked for something that only a GPU or NCCL has. No rank is at fault for that."""
+    first = evidence.first
+    if first is None or not any(node.is_on_cpu for node in evidence.nodes):
+        return None
+    is_sure = bool(_NEEDS_A_GPU.search(first.error))
+    is_gloos = first.error.startswith("RuntimeError") and any(
+        frame.file.endswith("distributed_c10d.py") for frame in first.frames[:1]
+    )
+    if not (is_sure or (is_gloos and not first.cause)):
+        return None
+    return Diagnosis(cause="on-cpu-limit", failure=first, is_likely=not is_sure)
 
 
 def hidden_exception(evidence: Evidence) -> Diagnosis | None:
@@ -380,6 +416,8 @@ def idle_job(evidence: Evidence) -> Diagnosis | None:
 # From the evidence that explains most to that which explains least.
 RULES: tuple[Rule, ...] = (
     lost_node,
+    wrong_values,
+    beyond_the_cpu,
     hidden_exception,
     calls_differ,
     last_calls_differ,

@@ -7,10 +7,14 @@ from functools import cached_property
 from diagdist import causes
 from diagdist.blame.failures import failures_in_order, is_abort, is_victim, most_telling, ranks_of
 from diagdist.blame.wait_graph import WaitGraph
+from diagdist.model.audit import RankAudit
 from diagdist.model.history import Divergence, Histories
 from diagdist.model.report import NodeView, RankState
 
 _WATCHDOG_SECONDS = 4  # a rank that aborts after waiting this long has timed out
+# Once the audit holds a rank, the job is given these seconds:
+_FOR_WRITING, _FOR_WRITING_AT_MOST = 2, 60  # without work, so that a checkpoint is not cut short
+_FOR_THE_OTHERS, _FOR_THE_OTHERS_AT_MOST = 10, 120  # for ranks that may be waiting for the one that is held
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +80,24 @@ class Evidence:
             and not is_any_active
             and any(s.kind == "idle" for s in states)
         )
+
+    @cached_property
+    def audits(self) -> dict[int, RankAudit]:
+        return {each.rank: each for node in self.nodes for each in node.audits if each.rank is not None}
+
+    @cached_property
+    def is_audit_over(self) -> bool:
+        """Whether the ranks have come as far as they will, and nothing has failed but a wait for one that is held."""
+        found = [each for node in self.nodes for each in node.audits]
+        held_for = [each.held_for for each in found if each.end == "held"]
+        if self.first:
+            return bool(held_for) and is_victim(self.first) and self.first.cause == "collective-timeout"
+        have_all_ended = len(found) >= max(self.world_size, 1) and all(each.end != "none" for each in found)
+        if not held_for:
+            return have_all_ended
+        if have_all_ended:
+            return self.quiet >= _FOR_WRITING or min(held_for) >= _FOR_WRITING_AT_MOST
+        return self.quiet >= _FOR_THE_OTHERS or min(held_for) >= _FOR_THE_OTHERS_AT_MOST
 
     def held_by(self, *kinds: str) -> tuple[RankState, ...]:
         """The processes that have not failed, and have an obstacle of one of these kinds."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import diagdist
 from diagdist import causes
-from diagdist.blame import frameworks, sentences, timelines
+from diagdist.blame import audit, frameworks, sentences, timelines
 from diagdist.blame.decide import Diagnosis, decide
 from diagdist.blame.evidence import Evidence
 from diagdist.blame.failures import Strength, error_key, is_victim, ranks_of, strength
@@ -59,6 +59,8 @@ def of_job(evidence: Evidence, family: str) -> list[Result]:
         alike = groups.pop(error_key(failure), []) or diagnosis.culprits
         root = _of_failure(diagnosis, failure, alike, family)
         found = [root, *_alternatives(root, failure, evidence)]
+    elif diagnosis.fault:
+        found = [of_fault(diagnosis.fault, evidence)]
     else:
         found = [of_hang(diagnosis, evidence, family)]
     if diagnosis.hang:
@@ -77,7 +79,25 @@ def of_job(evidence: Evidence, family: str) -> list[Result]:
             is_own = strength(first) != Strength.FOLLOWS and not is_victim(first) and first.kind == "raised"
             follower = replace(follower, due_to=found[0].id, may_be_unrelated=is_own)
         found.append(follower)
-    return found
+    others = [fault for fault in audit.faults(evidence.audits) if fault.cause != diagnosis.cause]
+    return [*found, *(of_fault(fault, evidence) for fault in others)]
+
+
+def of_fault(fault: audit.Fault, evidence: Evidence) -> Result:
+    site, rank = fault.site, fault.culprits[0] if fault.culprits else None
+    result = Result(
+        id=f"job.{fault.cause}",
+        status="fail",
+        summary="; ".join(fault.sentences),
+        sentences=fault.sentences,
+        rank=rank,
+        host=next((node.host for node in evidence.nodes if rank in node.ranks), None),
+        culprits=fault.culprits,
+        site=Frame(site.file, site.line, site.function) if site else None,
+        topic=fault.topic,
+        is_likely=fault.is_likely,
+    )
+    return with_cause(result, fault.cause)
 
 
 def of_hang(diagnosis: Diagnosis, evidence: Evidence, family: str) -> Result:
@@ -312,6 +332,8 @@ def _completed(result: Result) -> Result:
 
 def _of_failure(diagnosis: Diagnosis, failure: RankState, alike: Sequence[RankState], family: str) -> Result:
     result = of_state(replace(failure, cause=diagnosis.cause), family, "fail")
+    if diagnosis.cause == "on-cpu-limit":
+        return replace(result, rank=None, host=None, is_likely=diagnosis.is_likely)
     if diagnosis.culprits and not is_victim(failure):
         details = _seen_on(alike)
         if failure.cause == gpu_memory.TOO_BIG and (memory := gpu_memory.read(failure.error)):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from diagdist.blame import results, sentences
+from diagdist.blame import audit, coverage, results, sentences
 from diagdist.blame.decide import decide
 from diagdist.blame.evidence import Evidence
 from diagdist.model.report import RankState, Result
@@ -15,7 +15,7 @@ _MEASURING_SECONDS = 2  # by which the end of work can be seen later than the st
 _UNSURE = "So short a look cannot tell that from one long computation"
 
 # A deadlock is proven early. It counts as hung, and so may be ended, only after --hang-after.
-VerdictKind = Literal["nothing", "notice", "deadlock", "hung", "failed"]
+VerdictKind = Literal["nothing", "notice", "deadlock", "hung", "failed", "audited"]
 # By these causes, the ranks' waits cannot end, provided that no rank is free to act.
 _PROVEN = (
     "rank-conditional-collective",
@@ -59,8 +59,12 @@ def kind_of_wait(waited: float, quiet: float, limit: float) -> VerdictKind:
 
 def of_running_job(evidence: Evidence, limit: float) -> Verdict:
     """For one node or for many."""
+    if evidence.is_audit_over:
+        return of_audit(evidence)
     if any(node.failures for node in evidence.nodes):
         return of_ended_job(evidence, limit)
+    if any(each.end == "held" for node in evidence.nodes for each in node.audits):
+        return Verdict(kind="nothing")
     kind = kind_of_wait(evidence.waited, evidence.quiet, limit)
     if kind == "deadlock" and not is_deadlock(evidence):
         kind = "nothing"
@@ -76,12 +80,21 @@ def of_running_job(evidence: Evidence, limit: float) -> Verdict:
 
 def of_ended_job(evidence: Evidence, limit: float) -> Verdict:
     """If it was only stopped from outside, a long wait is the verdict."""
+    if evidence.first and evidence.is_audit_over:
+        return of_audit(evidence)
     is_long = evidence.waited >= min(LONG_WAIT_SECONDS, limit) or evidence.quiet >= LONG_WAIT_SECONDS
     evidence = replace(evidence, are_waits_long=is_long)
     if not evidence.has_store and evidence.first and evidence.first.cause == "job-stopped":
         evidence = replace(evidence, lost=())  # the store's node was stopped like this one
     found = results.of_job(evidence, "job")
     return Verdict(kind="failed", results=tuple(found), hosts=_hosts(found, evidence))
+
+
+def of_audit(evidence: Evidence) -> Verdict:
+    """For a job that has not failed, and has come as far as it will."""
+    found = [results.of_fault(fault, evidence) for fault in audit.faults(evidence.audits)]
+    found += coverage.of_audit(evidence, has_fault=bool(found))
+    return Verdict(kind="audited", results=tuple(found), hosts=_hosts(found, evidence))
 
 
 def is_deadlock(evidence: Evidence) -> bool:

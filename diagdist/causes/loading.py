@@ -18,7 +18,7 @@ from diagdist.model.report import Action, Cause, Fix
 from diagdist.report.sanitize import one_line
 
 # In the order of matching, from the specific to the general.
-_FILES = ("machine", "gpu", "jobs", "frameworks", "storage", "network", "deaths", "noise", "cluster")
+_FILES = ("machine", "gpu", "jobs", "audit", "frameworks", "storage", "network", "deaths", "noise", "cluster")
 _MIN_LITERAL = 4  # characters. With fewer, most lines of a log would have to be parsed.
 _ID = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
 _HOOKS = ("no-libuv",)

@@ -49,9 +49,8 @@ def _print_lines(lines: Iterable[Text], stream: TextIO | None = None) -> None:
         console.print(Text("\n").join(lines))
     else:
         with contextlib.suppress(BrokenPipeError):
-            print(
-                *(escape_workflow_commands(line.plain) for line in lines), sep="\n", file=stream, flush=True
-            )
+            text = "".join(f"{escape_workflow_commands(line.plain)}\n" for line in lines)
+            print(text, end="", file=stream, flush=True)
 
 
 def write(document: str) -> None:

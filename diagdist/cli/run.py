@@ -12,6 +12,7 @@ from diagdist.errors import UsageError
 
 if TYPE_CHECKING:
     from diagdist.model.report import Report
+    from diagdist.watch.watcher import Settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,24 +46,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from diagdist.causes import matching
     from diagdist.fixes import applying
-    from diagdist.watch import job
     from diagdist.watch.hook import Hook
     from diagdist.watch.watcher import Settings
 
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
-    if not command:
-        raise UsageError("give the job's command, as in `diagdist run -- torchrun train.py`")
-    if arguments.causes:
-        matching.add_causes(arguments.causes)
+    command = command_of(arguments, "run")
     variables = dict(os.environ)
     for cause in arguments.fix:
         variables = applying.with_fix(variables, applying.for_cause(cause))
-    reports = _Reports(arguments)
-    if os.name == "nt":  # CreateProcess would look beside our own python.exe before PATH
-        command = [shutil.which(command[0]) or command[0], *command[1:]]
-    hook = Hook(arguments.on_verdict, _complain)
+    reports = Reports(arguments)
+    hook = Hook(arguments.on_verdict, complain)
     settings = Settings(
         command=command,
         variables=variables,
@@ -70,18 +63,39 @@ def run(arguments: argparse.Namespace) -> int:
         kill_on_hang=arguments.kill_on_hang,
         show=reports.show,
         save=reports.save,
-        complain=_complain,
+        complain=complain,
         on_verdict=hook.start if arguments.on_verdict else None,
     )
     try:
-        return job.run(settings)
-    except OSError as error:
-        raise UsageError(f"{command[0]}: cannot be run: {error.strerror}") from None
+        return watch(settings)
     finally:
         hook.wait()
 
 
-class _Reports:
+def command_of(arguments: argparse.Namespace, name: str) -> list[str]:
+    """The job's command. This also loads the causes that were named with it."""
+    from diagdist.causes import matching
+
+    command: list[str] = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        raise UsageError(f"give the job's command, as in `diagdist {name} -- torchrun train.py`")
+    if arguments.causes:
+        matching.add_causes(arguments.causes)
+    if os.name == "nt":  # CreateProcess would look beside our own python.exe before PATH
+        return [shutil.which(command[0]) or command[0], *command[1:]]
+    return command
+
+
+def watch(settings: "Settings") -> int:
+    from diagdist.watch import job
+
+    try:
+        return job.run(settings)
+    except OSError as error:
+        raise UsageError(f"{settings.command[0]}: cannot be run: {error.strerror}") from None
+
+
+class Reports:
     """Shows and saves reports. What that needs is imported only then, since a healthy job has nothing to show."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
@@ -94,7 +108,7 @@ class _Reports:
             try:
                 bundle.make_folder(arguments.out)
             except UsageError as error:
-                _complain(f"{error}; the job starts all the same")
+                complain(f"{error}; the job starts all the same")
 
     def save(self, report: "Report", is_quiet: bool = True) -> None:
         if not self._folder:
@@ -107,7 +121,7 @@ class _Reports:
             )
             output.save(report, self._arguments, is_quiet)
         except UsageError as error:
-            _complain(str(error))
+            complain(str(error))
 
     def show(self, report: "Report") -> None:
         self.save(report, is_quiet=not report.exit_code())
@@ -117,10 +131,11 @@ class _Reports:
             output.show_beside_job(report, self._arguments)  # last, so that the verdict ends the output
 
 
-def _complain(text: str) -> None:
+def complain(text: str) -> None:
     from diagdist.report.redaction import secret_hider
     from diagdist.report.sanitize import for_log
 
     if sys.stderr:
         with contextlib.suppress(OSError):
-            print(for_log(f"diagdist: {secret_hider(sys.argv)(text)}"), file=sys.stderr)
+            # In one write, or the job's output could come between the text and the end of its line.
+            print(for_log(f"diagdist: {secret_hider(sys.argv)(text)}") + "\n", end="", file=sys.stderr)

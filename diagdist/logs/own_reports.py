@@ -50,7 +50,7 @@ class OwnReports:
     def _add(self, verdict: markers.Verdict, number: int) -> None:
         if verdict.cause not in causes.catalogue():
             return
-        is_from_run = verdict.command == "run"
+        is_from_run = verdict.command in ("run", "audit")
         for place, rank in enumerate(verdict.culprits or (None,)):
             event = Event(
                 cause=verdict.cause,

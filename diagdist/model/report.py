@@ -7,9 +7,12 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from diagdist.model.audit import RankAudit
+
 SCHEMA = 1
 UNKNOWN = "unknown"
 PROJECT_TESTS = "matrix.test"  # the id of the result for a cell's `test` commands
+AUDIT_NOTES = ("job.audit", "job.not-compared", "job.no-gpu")  # the results that say what an audit covers
 
 Status = Literal["pass", "warn", "fail", "skip", "error"]
 Action = Literal["fix-code", "fix-environment", "retry", "replace-node"]
@@ -322,6 +325,8 @@ class NodeView:
     has_watchdog: bool = False  # its ranks use a backend that aborts them at a timeout, as NCCL does
     has_all_callers: bool = False  # rank 0 waits here for ranks to join, and only this node's have called it
     has_shared_verdict: bool = False  # the report's results come from all nodes
+    audits: tuple[RankAudit, ...] = ()  # only between nodes; a report holds none
+    is_on_cpu: bool = False  # by `audit --on-cpu`
 
 
 @dataclass(frozen=True)
@@ -420,7 +425,7 @@ class Report:
 
     @property
     def is_about_a_job(self) -> bool:
-        return self.command in ("explain", "run", "pytest")
+        return self.command in ("explain", "run", "audit", "pytest")
 
     def count(self, status: Status) -> int:
         return sum(result.status == status for result in self.results)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
-from diagdist.model.report import WORST_FIRST, Report, Result, Status
+from diagdist.model.report import AUDIT_NOTES, WORST_FIRST, Report, Result, Status
 from diagdist.report import boundary, fields, grid, markers, shells
 from diagdist.report.blocks import Calls, Field, Span, Verbatim, quote
 from diagdist.report.findings import (
@@ -30,7 +30,7 @@ LABELS: dict[Status, tuple[str, str]] = {
     "skip": ("skip", "dim"),
     "error": ("ERROR", "bold magenta"),
 }
-_NOTES = ("log.skipped", "log.ending", "log.bundles", "log.cut-short")
+_NOTES = ("log.skipped", "log.ending", "log.bundles", "log.cut-short", *AUDIT_NOTES)
 _WITH_FIGURES = ("gpu.nccl", "gpu.kernel", "gpu.all-reduce", "gpu.ecc")
 _OUTCOMES = {"pass": "passed", "fail": "failed", "warn": "warned", "error": "broke", "skip": "blocked"}
 
@@ -149,7 +149,12 @@ def _write_job(page: Page, report: Report) -> None:
     ]
     for note in notes:
         page.prose(note.summary, Text("Note  "))
-    if not found:
+    if not found and report.command == "audit":
+        is_pass = any(result.id == "job.audit" for result in notes)
+        page.prose(
+            "No fault found." if is_pass else f"No verdict: {report.results[0].summary}.", style="bold"
+        )
+    elif not found:
         done = "; ".join(
             result.summary for result in report.results if not result.cause and result not in notes
         )
@@ -158,7 +163,7 @@ def _write_job(page: Page, report: Report) -> None:
         )
         if report.command == "explain":
             page.prose("A job that hangs often prints nothing. Rerun it under `diagdist run`, or use --pid.")
-    elif report.command == "run":
+    elif report.command in ("run", "audit"):
         page.prose(
             f"{'Warning' if found[0].root.status == 'warn' else 'Verdict'}: {_verdict(found[0])}",
             style="bold",

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 from diagdist.blame.verdicts import Verdict
 from diagdist.model.overview import Overview, Row
 from diagdist.model.report import NodeView, RankState
+from diagdist.observe import audits
 from diagdist.recorder import packing
 from diagdist.recorder.live import Saved
 from diagdist.report import json_format
@@ -173,7 +174,7 @@ class Exchange:
         verdict = next(self._get(Verdict, [f"{name}/verdict"]))
         self._add(f"{name}/read", 1)
         # The store may end with this node's job, and a node that ends a hung job makes the others fail.
-        if verdict and (self._holds_store or verdict.kind == "hung"):
+        if verdict and (self._holds_store or verdict.kind in ("hung", "audited")):
             self._until(lambda: self._add(f"{name}/read") >= verdict.readers, _READ_SECONDS)
         return verdict
 
@@ -243,13 +244,15 @@ def _fitted(verdict: Verdict) -> Verdict:
 
 def packed(view: NodeView, saved: Sequence[Saved]) -> NodeView:
     """The view with its histories, cut down until it is within the limit of a value."""
-    for entries, characters, count in ((packing.KEPT_ENTRIES, 8000, 256), (16, 1500, 128), (0, 300, 32)):
+    sizes = ((packing.KEPT_ENTRIES, 8000, 256, 2000), (16, 1500, 128, 100), (0, 300, 32, 20))
+    for entries, characters, count, calls in sizes:
         smaller = replace(
             view,
             states=_shortened(view.states[:count], characters),
             failures=_shortened(view.failures[:count], characters),
             held=_shortened(view.held[:count], characters),
             loaders=_shortened(view.loaders[:count], characters),
+            audits=tuple(audits.shortened(each, calls, has_names=bool(entries)) for each in view.audits),
             histories=packing.pack(saved if entries else (), entries),
         )
         if len(encode(smaller)) <= MAX_BYTES:

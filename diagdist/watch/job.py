@@ -12,13 +12,14 @@ from pathlib import Path
 
 import psutil
 
-from diagdist.agent.startup import Part
+from diagdist.agent.startup import STEPS_VARIABLE, Part
+from diagdist.errors import UsageError
 from diagdist.processes import records, trees
 from diagdist.watch import leftovers, signals
-from diagdist.watch.local import LocalJob
+from diagdist.watch.local import AuditOptions, LocalJob
 from diagdist.watch.output import Output
 from diagdist.watch.signals import Signals, Witness
-from diagdist.watch.watcher import Settings, Watcher
+from diagdist.watch.watcher import AUDITED, Settings, Watcher
 
 LOOK_SECONDS = 1
 _STATUS_SECONDS = 0.25  # within which `diagdist status` is noticed
@@ -37,19 +38,21 @@ def run(settings: Settings) -> int:
         witness = Witness(settings.command, folder, settings.hang_after)
         caught.pass_on(witness)
     except (OSError, RuntimeError) as error:
+        if settings.audit:
+            raise UsageError(f"there is no temporary folder or no process for the audit: {error}") from None
         settings.complain(f"the job runs unwatched, for want of a temporary folder or a process: {error}")
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
         caught.become(settings.command, variables)
     try:
         output = Output()
-        variables = records.with_agent(variables, folder, _PARTS) | {trees.MARKER: str(folder)}
+        variables = _with_agent(variables, folder, settings.audit)
         child = caught.start(settings.command, variables, output.streams)
         witness.guard(child.pid)
         output.after_start()
         _lift_processor_limit()
         members = trees.marked_with(str(folder), finder, child.pid)
-        local = LocalJob(folder, child.pid, members, output, settings.hang_after)
+        local = LocalJob(folder, child.pid, members, output, settings.hang_after, audit=settings.audit)
         code = _watch(child, caught, witness, Watcher(local, settings), output, settings)
     finally:
         witness.dismiss()
@@ -57,6 +60,17 @@ def run(settings: Settings) -> int:
     if sys.platform != "win32" and code == -signal.SIGINT:
         signals.die_of_ctrl_c()
     return signals.as_shell_code(code)
+
+
+def _with_agent(variables: dict[str, str], folder: Path, audit: AuditOptions | None) -> dict[str, str]:
+    parts, variables = list(_PARTS), {**variables, trees.MARKER: str(folder)}
+    if audit:
+        parts.append(Part.AUDIT)
+        variables[STEPS_VARIABLE] = str(audit.steps)
+    if audit and audit.is_on_cpu:
+        parts.append(Part.ON_CPU)
+        variables["CUDA_VISIBLE_DEVICES"] = ""
+    return records.with_agent(variables, folder, parts)
 
 
 def _watch(
@@ -73,14 +87,14 @@ def _watch(
         witness.guard(0)
         workers.note_exit(child.pid, child.returncode)  # under srun, the command is itself a rank
         ending = guarded(lambda: watcher.last_look(child.returncode))
-    if ending:
+    if ending is not None:
         command = child.pid if child.returncode is None else 0
-        guarded(lambda: leftovers.end_job(command, workers, settings.complain))
+        guarded(lambda: leftovers.end_job(command, workers, settings.complain, is_hung=ending != AUDITED))
         child.poll()
-    code = ending or child.returncode
+    code = child.returncode if ending is None else ending
     output.drain()
     guarded(lambda: watcher.conclude(code))
-    if not ending:
+    if ending is None:
         guarded(
             lambda: leftovers.end_left_ranks(
                 workers, hangs, settings.hang_after, settings.complain, code != 0
@@ -109,7 +123,8 @@ def _wait(child: "subprocess.Popen[bytes]", caught: Signals, watcher: Watcher) -
         if time.monotonic() >= next_look:
             next_look = time.monotonic() + LOOK_SECONDS
             interrupts = [at for at in interrupts if at > next_look - _CTRL_C_SECONDS]
-            if ending := watcher.guarded(functools.partial(watcher.look, len(interrupts))):
+            ending = watcher.guarded(functools.partial(watcher.look, len(interrupts)))
+            if ending is not None:
                 return ending
         is_over = child.poll() is not None
 

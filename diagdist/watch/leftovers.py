@@ -1,4 +1,4 @@
-"""End what diagdist may end: a hung job that it was asked to, and ranks that were left behind and do nothing."""
+"""End what diagdist may end: a hung or audited job that it was asked to, and ranks that were left behind and do nothing."""
 
 import contextlib
 import os
@@ -25,13 +25,16 @@ _NAMED = 8
 Say = Callable[[str], None]
 
 
-def end_job(command: int, workers: "Workers", say: Say) -> None:
+def end_job(command: int, workers: "Workers", say: Say, is_hung: bool = True) -> None:
     """The command and its descendants, and the job's own Python processes that have lost their parents."""
     own = [worker for worker in workers.alive if worker.is_own]
     roots = [worker.process for worker in own if worker.process]
     with contextlib.suppress(psutil.Error):
         roots += [psutil.Process(command)] if command else []
     _end(roots)
+    if not is_hung:
+        say("ended the job between two steps")
+        return
     ranks = [worker for worker in own if worker.rank is not None]
     say("ended the hung job's command and its children" + (f", among them {_names(ranks)}" if ranks else ""))
 

@@ -6,7 +6,7 @@ import re
 import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -17,7 +17,7 @@ from diagdist.fixes.culprits import reported_variables
 from diagdist.logs.reader import Reader
 from diagdist.model import stacks
 from diagdist.model.report import UNKNOWN, Environment, NodeView, RankState, Result
-from diagdist.observe import views
+from diagdist.observe import audits, views
 from diagdist.observe.hangs import MAX_PAUSE_SECONDS, WINDOW_SECONDS, Hangs
 from diagdist.observe.views import Snapshot
 from diagdist.observe.workers import REAP_SECONDS, Workers
@@ -32,6 +32,12 @@ _RELATED = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class AuditOptions:
+    steps: int  # 0 for the whole job
+    is_on_cpu: bool = False
+
+
 class LocalJob:
     def __init__(
         self,
@@ -41,12 +47,13 @@ class LocalJob:
         output: Output,
         limit: float,
         clock: Callable[[], float] = time.monotonic,
+        audit: AuditOptions | None = None,
     ) -> None:
         """`command` is its process id, `members` finds all that may work for it, and `limit` is --hang-after."""
         self.folder, self.workers = folder, Workers(Records(folder), [command])
         self.hangs = Hangs(self.workers, members, limit)
         self._last_wait = Snapshot()
-        self.output, self.clock, self._limit = output, clock, limit
+        self.output, self.clock, self._limit, self._audit = output, clock, limit, audit
         self._began_at = time.time()
         self._last_whole = Snapshot()  # before any rank had failed
         self._attempt, self._attempt_began = 0, 0  # the latest, and the place in stderr at which it began
@@ -60,6 +67,22 @@ class LocalJob:
     def has_failed_rank(self) -> bool:
         """Also one whose death its parent has not noticed yet."""
         return not self.is_whole or any(worker.has_vanished for worker in self.workers.ranks)
+
+    @property
+    def holds_a_rank(self) -> bool:
+        """Whether the audit does, after its last step."""
+        return self._audit is not None and any(audits.end_of(each) == "held" for each in self.workers.alive)
+
+    @property
+    def may_audit_be_over(self) -> bool:
+        """Also if this node's ranks have exited, since the other nodes need to hear of that."""
+        if self._audit is None:
+            return False
+        workers = self.workers
+        have_exited = workers.is_one_of_several and all(
+            audits.end_of(each) == "exited" for each in workers.ranks
+        )
+        return self.holds_a_rank or (have_exited and self.is_whole)
 
     def refresh(self) -> None:
         self.workers.refresh()
@@ -113,6 +136,12 @@ class LocalJob:
 
     def view(self, has_failed: bool) -> tuple[NodeView, list[Saved]]:
         """What this node has seen, and its ranks' histories."""
+        view, saved = self._view(has_failed)
+        if self._audit:
+            view = replace(view, audits=audits.read(self.workers), is_on_cpu=self._audit.is_on_cpu)
+        return view, saved
+
+    def _view(self, has_failed: bool) -> tuple[NodeView, list[Saved]]:
         if has_failed:
             before = self._last_wait if self._last_wait.states else self._last_whole
             view = views.of_failure(self.workers, self._read_output(), before)

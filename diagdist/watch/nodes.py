@@ -45,6 +45,7 @@ class Nodes:
         self._pids: set[int] = set()
         self._failure: Verdict | None = None  # the first that the nodes have agreed on
         self._has_linked = self._has_told_of_failure = False
+        self._audited: Verdict | None = None
 
     @property
     def is_linked(self) -> bool:
@@ -69,6 +70,9 @@ class Nodes:
         if not self._is_asked or self.is_linked:
             self._is_asked = False
             return None
+        if self._local.may_audit_be_over:
+            self._is_asked = False
+            return self.judge_alone(self._limit)
         hangs = self._local.hangs
         if verdicts.kind_of_wait(hangs.longest_wait, hangs.quiet_seconds, self._limit) == "nothing":
             self._is_asked = False
@@ -116,6 +120,19 @@ class Nodes:
             time.sleep(0.1)
         return self._failure or verdicts.of_ended_job(self._own_evidence(has_failed=True), self._limit)
 
+    def settle_audit(self) -> Verdict:
+        """Once the job here has succeeded or has been stopped, wait for the other nodes' ranks to get as far."""
+        if not self._audited:
+            self._connect(has_failed=True)
+        deadline = time.monotonic() + _FINAL_SECONDS
+        while self._peers and self.is_linked and time.monotonic() < deadline:
+            if self._audited or self._failure:
+                break
+            self.ask()
+            self._take_part(self._peers, has_ended=False)
+            time.sleep(0.1)
+        return self._audited or self._failure or verdicts.of_audit(self._own_evidence(has_failed=False))
+
     def judge_alone(self, limit: float) -> Verdict:
         return verdicts.of_running_job(self._own_evidence(self._local.has_failed_rank), limit)
 
@@ -153,6 +170,9 @@ class Nodes:
         self._local.forget_request()
         if verdict.kind == "failed":
             verdict = self._failure = self._failure or verdict
+        if verdict.kind == "audited":
+            self._audited = verdict
+            peers.release_store()
         return verdict
 
     def _is_ready(self, seconds: float) -> bool:

@@ -19,6 +19,7 @@ class State(enum.Enum):
     DEADLOCKED = enum.auto()  # a deadlock has been reported, before --hang-after
     HUNG = enum.auto()  # a hang has been reported
     INTERRUPTED = enum.auto()  # Ctrl-C has come while the job stood still
+    AUDITED = enum.auto()  # the ranks have been compared
 
 
 REPORTED = (State.NOTICED, State.DEADLOCKED, State.HUNG)
@@ -34,6 +35,7 @@ class Action(enum.Enum):
     TAKE_BACK = enum.auto()
     JUDGE_NOW = enum.auto()  # before Ctrl-C takes the evidence away
     END_JOB = enum.auto()
+    END_AUDIT = enum.auto()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +49,7 @@ class Look:
     has_live_rank: bool = True
     is_cut_off: bool = False  # the job has other nodes, and there is no link to them
     is_debugged: bool = False
+    may_audit_be_over: bool = False
     interrupts: int = 0  # the recent Ctrl-Cs
     verdict: VerdictKind | None = None  # one that has just come
 
@@ -68,6 +71,12 @@ def step(memory: Memory, look: Look, now: float) -> tuple[Memory, Action]:
     """`now` is by a monotonic clock."""
     if look.waited >= memory.limit or _own_kind(memory, look) != "nothing":
         memory = replace(memory, waited_at=now)
+    if memory.state is State.AUDITED:
+        return memory, Action.NONE
+    if look.verdict == "audited":
+        return replace(memory, state=State.AUDITED), Action.END_AUDIT
+    if look.may_audit_be_over and not look.verdict:
+        return memory, Action.ASK
     if memory.state is State.INTERRUPTED:
         return _after_ctrl_c(memory, look)
     if look.interrupts and look.has_waits and look.quiet >= min(LONG_WAIT_SECONDS, memory.limit):

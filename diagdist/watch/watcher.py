@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from diagdist.agent.record import Request
-from diagdist.blame import results, verdicts
+from diagdist.blame import coverage, results, verdicts
 from diagdist.blame.sentences import describe_exit
 from diagdist.blame.verdicts import Verdict
 from diagdist.model import overview
@@ -24,11 +24,11 @@ from diagdist.report.markers import WAIT_ENDED
 from diagdist.report.sanitize import one_line
 from diagdist.report.wording import counted
 from diagdist.watch import exchange
-from diagdist.watch.local import LocalJob
+from diagdist.watch.local import AuditOptions, LocalJob
 from diagdist.watch.nodes import Nodes
 from diagdist.watch.transitions import Action, Look, Memory, State, step
 
-HUNG, INTERRUPTED = 124, 130
+AUDITED, HUNG, INTERRUPTED = 0, 124, 130  # the exit codes of a job that diagdist has ended
 # With these the job may well be healthy, so a notice takes one line, and is not repeated.
 _BRIEF = ("slow-rank-timeout", "server-idle", "job-idle", "process-stopped")
 _Answer = TypeVar("_Answer")
@@ -44,6 +44,7 @@ class Settings:
     save: Callable[[Report], None]  # without a word
     complain: Callable[[str], None]
     on_verdict: Callable[[Report, Mapping[str, object]], None] | None = None
+    audit: AuditOptions | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Watcher:
         self._began = local.clock()
         self._memory = Memory(limit=settings.hang_after)
         self._hang: _Judged | None = None  # what the states HUNG and INTERRUPTED are about
+        self._audited: _Judged | None = None
         self._noticed: set[Hashable] = set()
         self._shown: Result | None = None  # the finding of the last full report, while it stands
         self._overviews = 0  # the last request that has been answered
@@ -145,7 +147,14 @@ class Watcher:
         """Show the last report, once the command has ended."""
         if not code:
             self._take_back()
-        ending = self._explain_failure(code) if code else self._explain_success()
+        if self._audited:
+            ending = self._audited
+        elif code:
+            ending = self._explain_failure(code)
+        elif self._settings.audit:
+            ending = self._judged(self._nodes.settle_audit(), has_failed=False)
+        else:
+            ending = self._explain_success()
         self._nodes.leave(has_failed=bool(code))
         report = self._report(ending)
         self._settings.show(report)
@@ -164,6 +173,7 @@ class Watcher:
             has_live_rank=any(worker.gone_at is None for worker in local.workers.ranks),
             is_cut_off=local.workers.is_one_of_several and not self._nodes.is_linked,
             is_debugged=any(worker.is_in_debugger for worker in local.workers.alive),
+            may_audit_be_over=local.may_audit_be_over,
             interrupts=self._interrupts,
             verdict=verdict.kind if verdict else None,
         )
@@ -184,6 +194,8 @@ class Watcher:
                 self._give_notice(self._report(self._judged(verdict, has_failed=False)))
             case Action.REPORT_DEADLOCK:
                 self._hang = self._judged(verdict, has_failed=False)
+                if settings.audit:
+                    return HUNG
                 then = (
                     f"will be ended after {settings.hang_after:.0f} s of that"
                     if settings.kill_on_hang
@@ -201,6 +213,10 @@ class Watcher:
                 self._hang = self._judged(self._nodes.judge_alone(limit=0), has_failed=False)
             case Action.END_JOB:
                 return INTERRUPTED
+            case Action.END_AUDIT:
+                self._audited = self._judged(verdict, has_failed=False)
+                if self.local.holds_a_rank:
+                    return AUDITED
         return None
 
     def _give_notice(self, report: Report) -> None:
@@ -278,8 +294,9 @@ class Watcher:
         view, found = self._view(has_failed), list(verdict.results)
         if verdict.is_shared:
             found = [results.from_another_node(result) for result in found]
-        if found and (not verdict.is_shared or _is_in_own_stacks(found[0], view)):
-            found[0] = self.local.with_source(found[0])
+        for place, result in enumerate(found):
+            if not result.due_to and (not verdict.is_shared or _is_in_own_stacks(result, view)):
+                found[place] = self.local.with_source(result)
         if found and verdict.kind != "notice":
             found += self.local.earlier_attempts()
         return _Judged(replace(verdict, results=tuple(found)), view)
@@ -293,14 +310,17 @@ class Watcher:
     def _report(self, judged: _Judged) -> Report:
         verdict, view = judged.verdict, judged.view
         first, *rest = verdict.results
+        audit = self._settings.audit
+        if audit and audit.is_on_cpu:
+            rest.append(coverage.of_no_gpu())
         report = results.build_report(
-            "run",
+            "audit" if audit else "run",
             [replace(first, log=self.local.output.tail), *rest],
             self.local.environment(self._settings.command, self._settings.variables),
             seconds=self.local.clock() - self._began,
             hosts=sorted({view.host, *verdict.hosts}) if view else (),
         )
-        return replace(report, node=view and replace(view, has_shared_verdict=verdict.is_shared))
+        return replace(report, node=view and replace(view, has_shared_verdict=verdict.is_shared, audits=()))
 
 
 def _is_in_own_stacks(result: Result, view: NodeView | None) -> bool:
@@ -309,4 +329,6 @@ def _is_in_own_stacks(result: Result, view: NodeView | None) -> bool:
         return False
     frames = [frame for state in (*view.states, *view.failures) for frame in state.frames]
     frames += [packed.frame for packed in view.histories.frames]
-    return any(frame.file == result.site.file for frame in frames)
+    files = {frame.file for frame in frames}
+    files.update(each.site.file for audit in view.audits for each in audit.samples if each.site)
+    return result.site.file in files

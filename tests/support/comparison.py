@@ -78,7 +78,8 @@ def difference(case, python, folder):
 
 
 def _ending(case, command, folder):
-    tracked = Tracked({"OMP_NUM_THREADS": 1, "PYTHONHASHSEED": 0, **({} if case.is_real else STUB)})
+    torch = {"TORCHINDUCTOR_CACHE_DIR": folder / "cache"} if case.is_real else STUB
+    tracked = Tracked({"OMP_NUM_THREADS": 1, "PYTHONHASHSEED": 0, **torch})
     (work := folder / "work").mkdir()
     if case.event == "full disk":
         command = ("unshare", "--mount", "sh", "-ec", _FULL_DISK, "sh", *command)
