@@ -351,10 +351,13 @@ class Agent:
     def _stay_for_other_nodes(self) -> None:
         """The job's store ends with this process, and the nodes need it to come to one verdict."""
         identity, failures = self._identity, self._exceptions.failures
-        is_first_rank = identity.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
-        holds_store = identity.is_launcher or (is_first_rank and identity.store_port)
         has_failed = isinstance(getattr(sys, "last_value", None), Exception)
-        if not (holds_store and (has_failed or self._audit)):
+        if has_failed:
+            is_first_rank = identity.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+            holds_store = identity.is_launcher or bool(is_first_rank and identity.store_port)
+        else:  # torchrun closes its store as soon as the ranks have succeeded
+            holds_store = self._audit is not None and identity.rank == 0
+        if not holds_store:
             return
         wanted = os.path.join(self.folder, record.KEEP_STORE)
         if self._joined_at and identity.world_size != (identity.local_size or 1):
