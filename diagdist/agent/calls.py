@@ -141,7 +141,9 @@ class Calls:
             return None
         dumps = []
         for name, recorder in _recorders().items():
-            if _groups_in(recorder) and (name == "gloo" or _prepare_thread_for_gpu()):
+            # With TORCH_NCCL_BLOCKING_WAIT nothing is counted, and an old entry has the state of the newest.
+            is_counting = any(int(group["last_enqueued_collective"]) >= 0 for group in _groups_in(recorder))
+            if is_counting and (name == "gloo" or _prepare_thread_for_gpu()):
                 dumps.append(binascii.b2a_base64(zlib.compress(self._take_entries(recorder))).decode())
         groups = _describe_groups()
         names = {id(group): name for group, name in table("pg_names").items()}
@@ -298,7 +300,7 @@ def _current_call() -> Call | None:
 
     The recorder does not know a call before its communicator exists, and older torch has no recorder.
     """
-    frames = _main_frames()
+    frames = main_frames()
     stack = [(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name) for frame in frames]
     for frame in frames:
         if frame.f_code.co_filename.endswith("c10d_logger.py"):
@@ -320,7 +322,7 @@ def _current_call() -> Call | None:
     return None
 
 
-def _main_frames() -> list[FrameType]:
+def main_frames() -> list[FrameType]:
     """Innermost first. Without the GIL another thread's frames cannot be read safely, so there are none."""
     frame = _of_main_thread(sys._current_frames) if _has_gil() else None
     frames: list[FrameType] = []

@@ -23,6 +23,7 @@ from .startup import PYTEST_RECORDER, TEST_VARIABLE, Part
 if TYPE_CHECKING:
     from .audit.training import Audit
     from .suite import Exchanges
+    from .trial.observer import Observer
 
 if sys.platform != "win32":
     STACK_SIGNAL = signal.SIGURG  # harmless to a process that does not handle it
@@ -49,6 +50,7 @@ class Agent:
         self._inherited_rank: str | None = None
         self._exchanges: Exchanges | None = None
         self._audit: Audit | None = None
+        self._observer: Observer | None = None
         if Part.TESTS in parts:
             from .suite import exchanges
 
@@ -72,6 +74,20 @@ class Agent:
                 self._exceptions.tap()
             self._allow_watcher()
             self._open_record()
+            if Part.TRIAL in self._parts:
+                self.observe(wants_facts=True)
+
+    @property
+    def rank(self) -> int | None:
+        identity = self._identity
+        return identity.claimed_rank if identity.rank is None and not identity.is_launcher else identity.rank
+
+    def observe(self, wants_facts: bool) -> Observer:
+        from .trial.observer import Observer
+
+        self._open_record()
+        self._observer = Observer(self, wants_facts)
+        return self._observer
 
     def before_import(self, name: str) -> None:
         if name == "torch._inductor" and self.calls.dumping_thread == threading.get_ident():
@@ -336,6 +352,8 @@ class Agent:
                 sleep(2 * AbortHook.SECONDS)  # alone, it would not have come this far
             with taps.quietly():
                 self._note_end()
+            if self._observer:
+                self._observer.stay(getattr(sys, "last_value", None))
             if Part.FAILURES in self._parts:
                 with taps.quietly():
                     self._exceptions.note_uncaught()

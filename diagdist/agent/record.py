@@ -20,7 +20,9 @@ TICK_SECONDS = 0.5  # between two counts, and so the longest wait for an answer
 KEEP_STORE = "keep-store"  # while this file exists, other nodes want to hear of a failure
 # faulthandler writes these two sections, as plain text.
 CRASH, STACKS = "crash", "stacks"
-AUDIT = "audit"  # it grows by lines, and has no space set aside
+AUDIT, TRACE = "audit", "trace"  # these grow by lines, and have no space set aside
+FACTS = "facts"  # for `reduce`: how a rank was started, and what it has imported
+REPRO_VARIABLE = "REPRO_FOLDER"  # by which the ranks of a reduced script know that they are ranks
 RESERVED_KB = {"identity": 8, "failures": 40, "counters": 8, "history": 120, CRASH: 12, STACKS: 16}
 _FLAGS = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 _encode = JSONEncoder(default=vars, separators=(",", ":")).encode
@@ -185,6 +187,23 @@ class Progress:
     failed_at: float = 0.0
 
 
+@dataclass
+class Standing:
+    """Where a rank of one of `reduce`'s runs is."""
+
+    SECTION: ClassVar[str] = "standing"
+
+    state: str  # "still" also while it runs, with no quiet; or "raised", or "finished"
+    rank: int = 0
+    quiet: float = 0.0  # seconds since it last worked
+    issued: int = 0
+    stack: list[tuple[str, int, str]] = field(default_factory=list)
+    error: str = ""
+    values: str = ""  # that a failed `assert` names
+    counts: list[tuple[int, int]] = field(default_factory=list)  # how often each statement has run
+    turns: list[tuple[int, int]] = field(default_factory=list)  # the most of each loop
+
+
 def path_of(folder: str, pid: int, section: str) -> str:
     return f"{folder}{os.sep}{pid}.{section}"
 
@@ -198,7 +217,7 @@ def reserve(folder: str, section: str) -> None:
     _overwrite(folder, section, bytes(RESERVED_KB[section] * 1024))
 
 
-def save(folder: str, value: Identity | Failures | Counters | History | Progress) -> None:
+def save(folder: str, value: Identity | Failures | Counters | History | Progress | Standing) -> None:
     data = _encode(value).encode()
     _overwrite(folder, value.SECTION, b"%d %d\n%s" % (crc32(data), len(data), data))
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
     from .process import Agent
+    from .trial.observer import Observer
 
 VARIABLE = "DIAGDIST_AGENT"  # the watcher's process id, the parts, and the folder, with spaces between them
 PYTEST_RECORDER = "diagdist_agent.pytest_recorder"
@@ -35,6 +36,7 @@ class Part:
     TESTS = "tests"  # each test's outcome, the torch that it imports, and the ranks that it crosses
     AUDIT = "audit"  # fingerprints of parameters and inputs, and a stop after some steps
     ON_CPU = "on-cpu"  # the CPU and gloo in the place of CUDA and NCCL
+    TRIAL = "trial"  # for `reduce`: where each rank stands, at which it is then held
 
 
 class ImportWatcher:
@@ -75,6 +77,11 @@ class ImportWatcher:
         if self._notes_exits:
             for name in _STARTS_CHILDREN:
                 self._note_exits(sys.modules.get(name))
+
+    def observe_trial(self) -> Observer:
+        """In a rank that has been forked after torch's import."""
+        assert self._agent
+        return self._agent.observe(wants_facts=False)
 
     def _spec_with_epilogue(
         self, name: str, path: Any, epilogue: Callable[[ModuleType], None]

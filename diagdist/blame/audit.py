@@ -15,6 +15,7 @@ _Item = TypeVar("_Item")
 _CHECKSUM = 8  # characters, before a fingerprint's two for each parameter
 _LOOKAHEAD = 64  # calls within which two that were crossed are both made
 _ROOTED = ("broadcast", "reduce", "gather")  # ranks take turns as the root, each on a line of its own
+_TENSOR = "the tensor"  # among a call's keys, the name of its own variable
 _FROM_ZERO = "steps are counted from 0"
 _WHERE = {
     "input": "in the model's input",
@@ -29,6 +30,7 @@ _REASONS = {
     "start": "they differed from the start, likely since each rank has its own seed",
     "load": "that happened outside the optimizer, likely by a later load or initialisation on some ranks",
     "rate": "the learning rate was {}",
+    "skip": "they had made different numbers of forward passes since the step before, so some have skipped a step",
     "state": "the gradients and the learning rate were equal, so the optimizer's state or settings differ",
     "bypass": "there was no gradient reduction: the forward pass went around DDP, as through model.module",
     "no-sync": "there was no gradient reduction: the step's last forward pass ran under no_sync()",
@@ -194,6 +196,8 @@ def _reason(described: Replicas, samples: Sequence[Sample], moment: Moment) -> s
         return "load" if is_ddp or samples[0].step else "start"
     if len({each.rates for each in samples}) > 1:
         return "rate"
+    if len({each.forwards for each in samples}) > 1:
+        return "skip"
     if len({each.gradients for each in samples}) == 1:
         return "state"
     if is_ddp and not any(each.forwards for each in samples):
@@ -280,11 +284,13 @@ def call_series(audits: Audits) -> list[list[dict[int, AuditedCall]]]:
 
 
 def _trait(call: AuditedCall, key: str) -> Hashable:
-    """What tells it from other calls: its lines, and with them the value of one variable. None if it has no such."""
+    """What tells it from other calls: its lines, its tensor's name, or its lines and one variable's value."""
     lines = tuple((site.function, site.line) for site in call.sites)  # each node may keep the files elsewhere
-    if key:
+    if key not in ("", _TENSOR):
         return (lines, call.keys[key]) if key in call.keys else None
-    return None if call.name in _ROOTED else lines
+    if call.name in _ROOTED:
+        return None
+    return call.keys.get(key) if key else lines
 
 
 def crossed_calls(audits: Audits) -> Fault | None:
@@ -302,9 +308,7 @@ def crossed_calls(audits: Audits) -> Fault | None:
 
 def _are_crossed(rows: Sequence[Mapping[int, AuditedCall]], one: int, other: int, key: str) -> bool:
     now = rows[0]
-    if now[one].name != now[other].name or (
-        key and now[one].sites[:1] != now[other].sites[:1] and now[one].name in _ROOTED
-    ):
+    if now[one].name != now[other].name:
         return False
     for rank, peer in ((one, other), (other, one)):
         later = [row[rank] for row in rows[1:] if rank in row and row[rank].step == now[rank].step]
@@ -322,12 +326,15 @@ def _of_crossing(row: Mapping[int, AuditedCall], sides: Sequence[tuple[int, ...]
     )
     made = []
     for side, call, site in zip(sides, calls, sites, strict=False):
-        what = f" for {key} = {call.keys[key]!r}" if key else ""
+        what = (
+            f" on `{call.keys[key]}`" if key == _TENSOR else f" for {key} = {call.keys[key]!r}" if key else ""
+        )
         where = f" at {PureWindowsPath(site.file).name}:{site.line}" if site else ""
         made.append(f"{name_ranks(side)} called {call.name}(){what}{where}")
     said = (
-        f"after {counted(calls[0].step, 'step')}, {made[0]}, while {made[1]}",
+        f"before step {calls[0].step}, {made[0]}, while {made[1]}",
         "each then made the other's call, so values that do not belong together were combined",
+        _FROM_ZERO,
     )
     return Fault(cause="collectives-crossed", culprits=_minority(sides), site=sites[1], sentences=said)
 
@@ -353,7 +360,7 @@ def _of_splits(
     if sent == expected:
         return None
     said = [
-        f"after {counted(row[sender].step, 'step')}, rank {sender} sent {counted(sent, 'element')} to rank "
+        f"before step {row[sender].step}, rank {sender} sent {counted(sent, 'element')} to rank "
         f"{receiver} in an all_to_all, and rank {receiver} expected {expected}"
     ]
     culprits: tuple[int, ...] = ()
@@ -363,4 +370,6 @@ def _of_splits(
             said.append(f"rank {sender} had announced {counted(count, 'row')} of {giver.row}")
     sites = row[culprits[0] if culprits else sender].sites
     site = sites[0] if sites else None
-    return Fault(cause="collective-shape-mismatch", culprits=culprits, site=site, sentences=tuple(said))
+    return Fault(
+        cause="collective-shape-mismatch", culprits=culprits, site=site, sentences=(*said, _FROM_ZERO)
+    )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import diagdist
-from diagdist.cli import audit, bisect, doctor, explain, matrix, report, repro, run, status
+from diagdist.cli import audit, bisect, doctor, explain, matrix, reduce, report, repro, run, status
 from diagdist.errors import UsageError
 
 EXIT_CODES = (
@@ -31,7 +31,7 @@ def build_parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"diagdist {diagdist.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (doctor, run, status, audit, explain, repro, report, matrix, bisect):
+    for module in (doctor, run, status, audit, explain, reduce, repro, report, matrix, bisect):
         name, summary = module.__name__.rpartition(".")[2], module.__doc__
         command = commands.add_parser(
             name, help=summary, description=summary, epilog=EXIT_CODES, allow_abbrev=False

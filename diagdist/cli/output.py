@@ -7,7 +7,7 @@ import importlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -88,15 +88,20 @@ def prepare(folder: Path | None) -> None:
         bundle.prepare(folder)
 
 
-def save(report: Report, arguments: argparse.Namespace, is_quiet: bool = False) -> None:
-    """Write the bundle, if --out asked for one, and say what to do with it."""
+def save(
+    report: Report,
+    arguments: argparse.Namespace,
+    is_quiet: bool = False,
+    own: Mapping[str, str] | None = None,
+) -> None:
+    """Write the bundle, if --out asked for one, and say what to do with it. `own` are files to keep out of the zip."""
     if not (folder := arguments.out):
         return
     from diagdist.fixes.applying import folder_contents
     from diagdist.report import bundle
 
     fixes = folder_contents(best_fixes(report), folder / "fixes")
-    bundle.write(folder, shared := shareable(report, arguments), fixes, report)
+    bundle.write(folder, shared := shareable(report, arguments), fixes, report, own)
     if is_quiet:
         return
     note(f"\nPaste {folder / 'report.md'} into an issue, or attach {folder / 'report.zip'}.")

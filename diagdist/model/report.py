@@ -12,7 +12,8 @@ from diagdist.model.audit import RankAudit
 SCHEMA = 1
 UNKNOWN = "unknown"
 PROJECT_TESTS = "matrix.test"  # the id of the result for a cell's `test` commands
-AUDIT_NOTES = ("job.audit", "job.not-compared", "job.no-gpu")  # the results that say what an audit covers
+# The results that say what an audit has covered, and what `reduce` has made.
+JOB_NOTES = ("job.audit", "job.not-compared", "job.no-gpu", "job.reduced")
 
 Status = Literal["pass", "warn", "fail", "skip", "error"]
 Action = Literal["fix-code", "fix-environment", "retry", "replace-node"]
@@ -425,7 +426,7 @@ class Report:
 
     @property
     def is_about_a_job(self) -> bool:
-        return self.command in ("explain", "run", "audit", "pytest")
+        return self.command in ("explain", "run", "audit", "reduce", "pytest")
 
     def count(self, status: Status) -> int:
         return sum(result.status == status for result in self.results)

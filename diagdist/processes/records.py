@@ -10,7 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from diagdist.agent import record, startup
-from diagdist.agent.record import Call, Counters, Failures, History, Identity, Progress, Raised, Status
+from diagdist.agent.record import (
+    Call,
+    Counters,
+    Failures,
+    History,
+    Identity,
+    Progress,
+    Raised,
+    Standing,
+    Status,
+)
 
 SITE = Path(record.__file__).with_name("site")  # its sitecustomize.py starts the agent
 HISTORY_SECONDS = 3  # for the ranks to save their histories when asked
@@ -69,6 +79,10 @@ class Records:
             messages = [Call(**message) for message in data["messages"]]
             return History(**{**data, "messages": messages, "call": data["call"] and Call(**data["call"])})
         return None
+
+    def standing(self, pid: int) -> Standing | None:
+        data = self._load(pid, Standing.SECTION)
+        return Standing(**data) if data else None
 
     def text(self, pid: int, section: str) -> str:
         """What faulthandler has written."""

@@ -32,10 +32,10 @@ _ENTRY = re.compile(r"^([0-9a-f]{64})  (report\.\w+|(?:logs|repro|fixes|local)/\
 _CLAIM = ".diagdist-job-"
 
 
-def prepare(folder: Path) -> None:
+def prepare(folder: Path, *more: str) -> None:
     """Find out before a long run that its results could not be saved."""
     make_folder(folder)
-    _refuse_foreign(folder, _ALWAYS, _manifest(folder))
+    _refuse_foreign(folder, (*_ALWAYS, *more), _manifest(folder))
 
 
 def make_folder(folder: Path) -> None:
@@ -48,8 +48,14 @@ def make_folder(folder: Path) -> None:
         raise UsageError(f"{folder}: cannot be written")
 
 
-def write(folder: Path, report: Report, fixes: Mapping[str, str], whole: Report | None = None) -> None:
-    """`report` is the copy to share. The `fixes`, and the output in `whole`, are for this machine alone."""
+def write(
+    folder: Path,
+    report: Report,
+    fixes: Mapping[str, str],
+    whole: Report | None = None,
+    own: Mapping[str, str] | None = None,
+) -> None:
+    """`report` is the copy to share. The `fixes`, the output in `whole`, and the `own` files are for this machine alone."""
     shared = {REPORT: json_format.render(report), "report.md": markdown.render(report)}
     shared[_HTML] = html.render(report)
     for result in report.results:
@@ -66,6 +72,7 @@ def write(folder: Path, report: Report, fixes: Mapping[str, str], whole: Report 
     contents = {name: text.encode() for name, text in shared.items()}
     contents["report.zip"] = _zipped(contents)
     contents |= {f"fixes/{name}": os.fsencode(text) for name, text in fixes.items()}
+    contents |= {name: text.encode() for name, text in (own or {}).items()}
     for result in whole.results if whole else ():
         if result.is_problem and result.log:
             contents[f"local/{_file_name(result)}.log"] = plain(result.log).encode()

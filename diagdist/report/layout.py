@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from diagdist.model import stacks
-from diagdist.model.report import AUDIT_NOTES, Fix, Report, Result
+from diagdist.model.report import JOB_NOTES, Fix, Report, Result
 from diagdist.report import boundary, fields, grid
 from diagdist.report.blocks import Block, Code, Folded, Heading, Line, Strong, Table, Verbatim, paragraph
 from diagdist.report.findings import (
@@ -113,8 +113,8 @@ def _single(report: Report, log_limit: int | None) -> list[Block]:
     found, best = findings(report), best_fixes(report)
     for finding in found:
         blocks += [_heading(finding), *_details(finding, best, report.environment.os)]
-    if report.command == "audit":
-        notes = [result for result in report.results if result.id in AUDIT_NOTES and not result.is_problem]
+    if report.is_about_a_job:
+        notes = [result for result in report.results if result.id in JOB_NOTES and not result.is_problem]
         blocks += [paragraph(f"{note.summary}.") for note in notes]
     if report.digest:
         blocks += [Heading(3, ("Digest",)), Verbatim("\n".join(report.digest))]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
-from diagdist.model.report import AUDIT_NOTES, WORST_FIRST, Report, Result, Status
+from diagdist.model.report import JOB_NOTES, WORST_FIRST, Report, Result, Status
 from diagdist.report import boundary, fields, grid, markers, shells
 from diagdist.report.blocks import Calls, Field, Span, Verbatim, quote
 from diagdist.report.findings import (
@@ -30,7 +30,7 @@ LABELS: dict[Status, tuple[str, str]] = {
     "skip": ("skip", "dim"),
     "error": ("ERROR", "bold magenta"),
 }
-_NOTES = ("log.skipped", "log.ending", "log.bundles", "log.cut-short", *AUDIT_NOTES)
+_NOTES = ("log.skipped", "log.ending", "log.bundles", "log.cut-short", *JOB_NOTES)
 _WITH_FIGURES = ("gpu.nccl", "gpu.kernel", "gpu.all-reduce", "gpu.ecc")
 _OUTCOMES = {"pass": "passed", "fail": "failed", "warn": "warned", "error": "broke", "skip": "blocked"}
 
@@ -154,7 +154,7 @@ def _write_job(page: Page, report: Report) -> None:
         page.prose(
             "No fault found." if is_pass else f"No verdict: {report.results[0].summary}.", style="bold"
         )
-    elif not found:
+    elif not found and report.command != "reduce":
         done = "; ".join(
             result.summary for result in report.results if not result.cause and result not in notes
         )

@@ -20,6 +20,10 @@ def _in_a_rank(config: pytest.Config) -> bool:
 
 def pytest_configure(config: pytest.Config) -> None:
     markers.register(config)
+    if (file := os.environ.get("DIAGDIST_DRIVER")) and not _in_a_rank(config):  # by `diagdist reduce`
+        from diagdist.testing.driver import Describer
+
+        config.pluginmanager.register(Describer(file))
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -31,6 +31,7 @@ RIGHT = {  # what the result must say
     "skipping_a_bad_batch": "over 7 steps",
     "checkpointed_and_compiled": "6 replicated parameters",
     "turns_as_root": "16 collectives",
+    "join": "replicas under join()",
     "ensemble": "neither DDP nor a DTensor",
     "tensor_parallel": "1 replicated parameter, 16 tensor-parallel inputs",
     "hybrid": "4 replicated parameters, 8 data-parallel inputs",
@@ -51,6 +52,8 @@ WRONG = {  # the number of ranks, the cause, the culprits, and what the finding 
     "nan_module": (2, "non-finite-origin", (1,), "at step 1", "forward pass of middle (Root)", "def forward"),
     "nan_gradient": (2, "non-finite-origin", (1,), "at step 3", "in the gradient of last."),
     "lines": (3, "collectives-crossed", (2,), "while rank 2 called all_reduce() at silent_job.py:"),
+    "variables": (2, "collectives-crossed", (), "on `loss`", "on `accuracy`"),
+    "skipped_step": (2, "replicas-diverged", (), "after step 2", "have skipped a step"),
     "keys": (2, "collectives-crossed", (), "name = 'accuracy'", "name = 'loss'"),
     "splits": (2, "collective-shape-mismatch", (1,), "rank 1 sent 4 elements to rank 0", "expected 8"),
 }

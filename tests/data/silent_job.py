@@ -172,6 +172,14 @@ def right_turns_as_root():
     train(DDP(Net()), after_step=exchange)
 
 
+def right_join():
+    model = DDP(Net())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(2):
+        with model.join():
+            train(model, optimizer, torch.randn(3 + dist.get_rank(), 2, 6).add(dist.get_rank()).unbind())
+
+
 def right_ensemble():
     torch.manual_seed(dist.get_rank())
     train(Net())
@@ -272,6 +280,29 @@ def wrong_lines():
                 dist.all_reduce(torch.zeros(1))
 
     train(DDP(Net()), after_step=swapped)
+
+
+def wrong_variables():
+    def report(*_):
+        loss, accuracy = torch.ones(1), torch.zeros(1)
+        if is_last():
+            dist.all_reduce(accuracy)
+            dist.all_reduce(loss)
+        else:
+            dist.all_reduce(loss)
+            dist.all_reduce(accuracy)
+
+    train(DDP(Net()), after_step=report)
+
+
+def wrong_skipped_step():
+    model = DDP(Net())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for step, x in enumerate(batches()):
+        optimizer.zero_grad()
+        model(x).sum().backward()
+        if not is_last(step, 2):
+            optimizer.step()
 
 
 def wrong_keys():

@@ -13,7 +13,7 @@ from . import tensors
 from .journal import Journal, outer_frames, own_sites
 
 MAX_CALLS = 2000
-_FRAMES = 4
+_FRAMES, _FRAMES_WITH_KEYS = 4, 12  # a framework has many between its `log` and the call
 _NAMES = {
     "allreduce": "all_reduce",
     "allgather": "all_gather",
@@ -57,21 +57,25 @@ class Collectives:
             "group": tensors.checksum((calls.table("pg_names").get(group), ranks)),
             "step": self._journal.step,
             "sites": own_sites(caller)[:_FRAMES],
-            "keys": _keys_in(frames),
+            "keys": _keys_in(frames, caller.f_locals.get("tensor")),
         }
         if name == "all_to_all":
             call["splits"] = {"place": group.rank(), **_splits(caller.f_locals, group.size())}
         self._journal.write("calls", call)
 
 
-def _keys_in(frames: list[FrameType]) -> dict[str, str]:
-    """One line in a loop may reduce many things, and the loop's variable says which."""
+def _keys_in(frames: list[FrameType], tensor: object) -> dict[str, str]:
+    """One line in a loop may reduce many things, and the loop's variable says which. So may the tensor's name."""
     keys: dict[str, str] = {}
     outside = (each for each in frames if not _NOT_THE_JOBS.search(each.f_code.co_filename))
-    for frame in itertools.islice(outside, _FRAMES):
-        for name, value in list(frame.f_locals.items()):
+    for frame in itertools.islice(outside, _FRAMES_WITH_KEYS):
+        variables = list(frame.f_locals.items())
+        for name, value in variables:
             if type(value) is str and len(value) < 60 and _KEY_VARIABLE.fullmatch(name):
                 keys.setdefault(name, value)
+        names = [name for name, value in variables if value is tensor is not None]
+        if len(names) == 1:  # the outermost, since a helper has one name for all
+            keys["the tensor"] = names[0]
     return keys
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 from . import tensors
-from .journal import Journal, Site, own_site
+from .journal import Journal, Site, is_own, own_site
 from .replicas import is_ddp, is_first_fsdp
 from .tensors import torch
 
@@ -34,6 +35,7 @@ class Inputs:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._sites: weakref.WeakKeyDictionary[Any, Site] = weakref.WeakKeyDictionary()  # by loader
+        self._sites_by_data: dict[int, Site] = {}  # by the dataset's id
         self._passes: dict[int, _Pass] = {}  # by the id of the sampler
         self._drawn: _Pass | None = None  # the one that gave the last batch
         self._trained: tuple[_Pass, int] | None = None  # the one that this step trains on, and the model's id
@@ -49,8 +51,10 @@ class Inputs:
     def is_in_shares(self) -> bool:
         return self._drawn is not None and self._drawn.is_in_shares
 
-    def on_loader(self, loader: Any, _: object) -> None:
-        self._sites[loader] = own_site()
+    def on_loader(self, loader: Any, caller: FrameType) -> None:
+        """A framework makes a loader anew, with its own sampler. That one has the line of the job's."""
+        known = None if is_own(caller.f_code.co_filename) else self._sites_by_data.get(id(loader.dataset))
+        self._sites[loader] = self._sites_by_data[id(loader.dataset)] = known or own_site()
 
     def on_pass(self, loader: Any, _: object) -> None:
         sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)

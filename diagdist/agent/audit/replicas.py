@@ -107,6 +107,9 @@ class Replicas:
         if any("localSGD" in getattr(hook, "__name__", "") for hook, _ in getattr(ddp, "_comm_hooks", ())):
             self._journal.note("replicas under local SGD, which differ by design")
             return
+        if ddp._join_config.enable:
+            self._journal.note("replicas under join(), in which the ranks take different numbers of steps")
+            return
         ranks = tensors.ranks_of(ddp.process_group)
         for name, parameter in ddp.module.named_parameters():
             if name not in ddp.parameters_to_ignore:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import io
 import os
@@ -48,12 +49,12 @@ class Audit:
         for owner, method, listener in (
             (torch.nn.parallel.DistributedDataParallel, "_ddp_init_helper", self._replicas.on_wrap),
             (torch.Tensor, "backward", self._on_backward),
-            (loaders.DataLoader, "__init__", self._inputs.on_loader),
             (loaders.DataLoader, "__iter__", self._inputs.on_pass),
             (loaders._BaseDataLoaderIter, "__next__", self._inputs.on_batch),
         ):
             taps.on_method(owner, method, journal.guarded(listener))
         self._wrap_modules()
+        self._wrap_loaders(loaders.DataLoader)
         if torch.distributed.is_available():
             Collectives(journal).tap()
 
@@ -70,6 +71,17 @@ class Audit:
         self._non_finite.look(has_failed)
         self._journal.write("steps", self._journal.step)
         self._journal.write("end", "exited")
+
+    def _wrap_loaders(self, loader_class: Any) -> None:
+        """Not a tap, which Lightning would take away with its own wrapper."""
+        make, note = loader_class.__init__, self._journal.guarded(self._inputs.on_loader)
+
+        @functools.wraps(make)
+        def __init__(loader: Any, /, *arguments: Any, **options: Any) -> None:
+            make(loader, *arguments, **options)
+            note(loader, sys._getframe(1))
+
+        loader_class.__init__ = __init__
 
     def _wrap_modules(self) -> None:
         """A global hook would not see keyword arguments, and would change what torch.compile traces."""
