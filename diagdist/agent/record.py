@@ -22,6 +22,7 @@ KEEP_STORE = "keep-store"  # while this file exists, other nodes want to hear of
 CRASH, STACKS = "crash", "stacks"
 AUDIT, TRACE = "audit", "trace"  # these grow by lines, and have no space set aside
 FACTS = "facts"  # for `reduce`: how a rank was started, and what it has imported
+RELEASE = "release"  # lets the ranks exit that `reduce` holds at their end
 REPRO_VARIABLE = "REPRO_FOLDER"  # by which the ranks of a reduced script know that they are ranks
 RESERVED_KB = {"identity": 8, "failures": 40, "counters": 8, "history": 120, CRASH: 12, STACKS: 16}
 _FLAGS = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)

@@ -246,7 +246,9 @@ class Hangs:
             return (shown or _UNNAMED, Proof.SURE) if is_blocked else (_UNNAMED, Proof.OVERLAPPING)
         if not is_blocked:
             return None, Proof.SURE
-        if counters.uses_gpu and (usage.is_computing or (shown and shown.kind == "computing")):
+        # Not any thread: at a timeout, one of torch's is busy with a dump, also in a rank that only sleeps.
+        is_spinning = usage.is_computing if worker.runs_in_thread else usage.is_main_busy
+        if counters.uses_gpu and (is_spinning or (shown and shown.kind == "computing")):
             is_sure = not counters.status.is_recorded and self._is_ahead_of_a_peer(counters)
             return shown or _UNNAMED, Proof.SURE if is_sure else Proof.ON_GPU
         if shown and (shown.kind == "maybe" or not counters.status.is_recorded):

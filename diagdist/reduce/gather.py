@@ -152,6 +152,12 @@ class Project:
     def _choose_names(self) -> None:
         taken: dict[str, object] = {name: name for name in RESERVED}
         everywhere = {name for each in self._modules.values() for name in tree.bound(tree.nodes(each.body))}
+        built_in = {
+            name
+            for each in self._modules.values()
+            for name in tree.loaded(tree.nodes(each.body))
+            if hasattr(builtins, name) and not self.resolve((each.name, name))
+        }
         for module in sorted(self._modules.values(), key=lambda each: each.name != MAIN):
             prefix = module.name.strip("_").rpartition(".")[2]
             for name in sorted(
@@ -161,7 +167,7 @@ class Project:
                 meaning = symbol if name in module.own or not name else module.outside[name]
                 final, is_hidden = (
                     name or f"{prefix}_module",
-                    symbol in self._shadowed or hasattr(builtins, name),
+                    symbol in self._shadowed or name in built_in,
                 )
                 while taken.get(final, meaning) != meaning or (is_hidden and final in everywhere):
                     final = f"{prefix}_{final}"

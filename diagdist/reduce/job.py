@@ -139,9 +139,14 @@ class Reducer:
     ) -> tuple[trace.Trace, list[list[int]]]:
         """With the project's files, from which it learns what to make up."""
         written = script.render(trace.tracing(program.body), program.size, is_in_place=True)
-        path = self._runner.sandbox.records / "gathered.py"
+        sandbox = self._runner.sandbox
+        path = sandbox.records / "gathered/job.py"
+        path.parent.mkdir()
         path.write_text(written.text, encoding="utf-8")
-        flags = self._runner.sandbox.with_all_files(facts["folder"])
+        # Beside the real script, where a library such as hydra looks for its settings.
+        flags = sandbox.with_all_files(facts["folder"]) + sandbox.with_link(
+            path, os.path.dirname(facts["script"])
+        )
         ending = self._runner.run(flags, [facts["python"], str(path)], self._variables, self._deadline)
         locate = locator(written, str(path))
         if not (ending.is_whole and failure.of(ending, locate).is_like(original)):

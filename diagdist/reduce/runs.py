@@ -61,7 +61,9 @@ class Ending:
 
     @cached_property
     def evidence(self) -> Evidence:
-        node = NodeView(host="", states=self.states, world_size=self.size, quiet=self.quiet)
+        node = NodeView(
+            host="", states=self.states, world_size=self.size, quiet=self.quiet if self.has_free_rank else 0
+        )
         return Evidence(nodes=(node,), histories=live.combine(map(live.read, self.histories)))
 
     @property
@@ -104,6 +106,8 @@ class Runner:
                 ) + 0.2:
                     used, idle_since = now, time.monotonic()  # a loader or a compiler works for the ranks
                 is_idle = min(ending.quiet, time.monotonic() - idle_since) >= _IDLE_REST
+                if ending.is_whole and all(state.kind == "finished" for state in ending.states):
+                    (self._folder / record.RELEASE).touch()  # they may yet fail as they exit
                 if has_exited or (ending.states and is_idle) or _has_surely_ended(ending):
                     return self._completed(ending, began)
         raise OutOfTime
@@ -229,9 +233,7 @@ class Runner:
 def _has_surely_ended(ending: Ending) -> bool:
     if not ending.is_whole or ending.quiet < _FAILED_REST or ending.has_free_rank:
         return False
-    if all(state.kind == "finished" for state in ending.states) or any(s.has_failed for s in ending.states):
-        return True
-    return verdicts.is_deadlock(ending.evidence)
+    return any(state.has_failed for state in ending.states) or verdicts.is_deadlock(ending.evidence)
 
 
 def _state(standing: Standing, code: int | None, crash: str) -> RankState:

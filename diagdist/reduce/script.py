@@ -61,7 +61,14 @@ def _imports_apart(body: Body) -> tuple[list[str], Body]:
     count = next((place for place, each in enumerate(body) if not isinstance(each, tree.IMPORTS)), len(body))
     missing = tree.loaded(tree.nodes(body)) - tree.bound(tree.nodes(body))
     lines = [f"import {name}" for name in _OF_MADE_UP_VALUES if name in missing]
-    lines += map(ast.unparse, body[:count])
+    taken: dict[str, list[str]] = {}  # from each module
+    for statement in body[:count]:
+        start, _, name = ast.unparse(statement).partition(" import ")
+        if name in ("", "*"):
+            lines.append(ast.unparse(statement))
+        else:
+            taken.setdefault(start, []).append(name)
+    lines += (f"{start} import {', '.join(dict.fromkeys(names))}" for start, names in taken.items())
     plain = (line.removeprefix("import ") if re.fullmatch(r"import \S+", line) else line for line in lines)
     return list(dict.fromkeys(plain)), body[count:]
 

@@ -78,7 +78,7 @@ class Search:
     def begin(self, program: Program, traced: Trace, stacks: Sequence[Sequence[int]]) -> None:
         """Make it stand alone. `traced` and `stacks` are from a run with the project's files. Raises Unfit."""
         failing = around(program.body, [key for stack in stacks for key in stack])
-        body = standalone.only_what_ran(program.body, traced)
+        body = standalone.without_listings(standalone.only_what_ran(program.body, traced), traced, failing)
         outcomes = self._original.outcomes
         # A rank that polls for something has its loop for a bug.
         idle = [

@@ -8,6 +8,7 @@ from diagdist.reduce import tree
 from diagdist.reduce.trace import Trace
 from diagdist.reduce.tree import Body
 
+_LISTINGS = ("glob", "iglob", "rglob", "walk", "listdir", "scandir", "iterdir", "exists", "isfile", "isdir")
 _QUESTIONS = (
     "is",
     "has",
@@ -107,6 +108,17 @@ def with_exit_after(body: Body, key: int) -> Body:
     elif isinstance(statement, ast.Raise) or any(tree.blocks(statement)):
         return body
     return tree.edit(body, {key: [statement, *tree.parse("sys.exit()")]})
+
+
+def without_listings(body: Body, trace: Trace, failing: Collection[int]) -> Body:
+    """A look at a folder that is not there raises nothing, so it is replaced before anything fails."""
+    changes = {}
+    for statement in tree.walk(body):
+        calls = (node.func for node in tree.own_nodes(statement) if isinstance(node, ast.Call))
+        is_listing = any(ast.unparse(each).rpartition(".")[2] in _LISTINGS for each in calls)
+        if is_listing and tree.key(statement) in trace.done and tree.key(statement) not in failing:
+            changes[tree.key(statement)] = _results_of(statement, trace)
+    return tree.edit(body, changes)
 
 
 def repairs(

@@ -36,7 +36,14 @@ class Observer:
         self._facts = _first_facts() if wants_facts else None
         self._modules, self._facts_at = 0, 0.0
         self._exit, os._exit = os._exit, self._on_exit  # type: ignore[assignment]
+        self._leaving: SystemExit | None = None
+        sys.exit = self._on_leaving  # type: ignore[assignment]
         start_new_thread(self._serve, ())
+
+    def _on_leaving(self, code: Any = None) -> None:
+        """Nothing else tells an `atexit` function that the exit is a failure."""
+        self._leaving = SystemExit(code)
+        raise self._leaving
 
     def _on_exit(self, code: int) -> None:
         if not code:
@@ -44,9 +51,12 @@ class Observer:
         self._exit(code)
 
     def stay(self, error: BaseException | None) -> None:
-        """Call this when the rank's code has ended. It returns only in a process that is no rank."""
+        """Call this when the rank's code has ended. It returns only once all ranks have finished."""
         if os.getpid() != self._pid or self._agent.rank is None:
             return
+        error = error or self._leaving
+        if isinstance(error, SystemExit):  # hydra, for one, prints an exception and then exits
+            error = (error.__context__ or error) if error.code else None
         if error is None:
             self._ending = Standing(state="finished")
         else:
@@ -57,8 +67,8 @@ class Observer:
                 error=f"{type(error).__name__}: {str(error).strip()}".rstrip(": ")[:3000],
                 values=_asserted(*frames[0]) if frames and isinstance(error, AssertionError) else "",
             )
-        while True:
-            sleep(60)
+        while error or not os.path.exists(os.path.join(self._agent.folder, record.RELEASE)):
+            sleep(0.2)
 
     def _serve(self) -> None:
         quiet, used, last, stack = 0.0, 0.0, monotonic(), None

@@ -118,9 +118,6 @@ def _run_rank(script: str, rank: int, size: int, ports: Any, lock: Any) -> None:
     sys.addaudithook(_refuse_outside)
     try:
         exec(code, vars(main))
-    except SystemExit as leaving:
-        if leaving.code:
-            raise
     except BaseException as error:
         observer.stay(error)
     observer.stay(None)
