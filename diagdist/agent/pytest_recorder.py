@@ -75,10 +75,12 @@ class _Runner:
         suite.enter("")
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self, call: Any) -> Any:
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Any:
         report = (yield).get_result()
         with taps.quietly():
             suite.exchanges.count()  # before the test is said to have ended
+        if report.failed and hasattr(item, "stands_in_for"):
+            report.diagdist_has_marker = True
         output = suite.output_of(call.excinfo.value if call.excinfo else None)
         if output:
             report.diagdist_output = shortened(output)
@@ -152,6 +154,7 @@ class _Recorder:
             text=shortened(report.longreprtext),
             output=shortened("\n".join([*sections, getattr(report, "diagdist_output", "")])),
             is_excused=is_expected,
+            has_marker=hasattr(report, "diagdist_has_marker"),
         )
         return is_expected
 

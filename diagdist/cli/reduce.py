@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import signal
     import tempfile
+    import warnings
     from dataclasses import replace
 
     from diagdist.cli import output
@@ -42,6 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     from diagdist.report import bundle
 
     command, folder = run_command.command_of(arguments, "reduce --out DIR"), arguments.out
+    warnings.simplefilter("ignore")  # Python has many about code that has been cut
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="diagdist-") as records:
         runner = Runner(Sandbox(Path(records).resolve()))

@@ -55,6 +55,7 @@ class Failure:
     output: str
     is_excused: bool  # the plugin turned it into an xfail
     started: Started | None
+    has_marker: bool = False  # the plugin's `distributed`
 
 
 class Interpreter(NamedTuple):
@@ -232,6 +233,7 @@ class Recording:
                     key: event[key]
                     for key in ("at", "file", "when", "message", "text", "output", "is_excused")
                 }
+                facts["has_marker"] = event.get("has_marker", False)
                 self.failures[name] = Failure(name=name, started=process.running.get(name), **facts)
 
 

@@ -193,7 +193,10 @@ class _CommandRun:
                 found[test.name] = _dead_test(test, self.ending, self.done.output)
             elif test.stacks_after >= min(HANG_SECONDS, HANG_SHARE * self.timeout):
                 found[test.name] = _hung_test(test)
-        return [replace(result, run_by=self.command) for result in found.values()]
+        marked = {name for name, failure in recording.failures.items() if failure.has_marker}
+        return [
+            replace(result, run_by=self.command, has_marker=name in marked) for name, result in found.items()
+        ]
 
     def failed_command(self, tests: Sequence[Result], is_expected: Callable[[Result], bool]) -> Result:
         """The result for a command that failed. It is due to a test only if that test explains all of it."""

@@ -226,6 +226,7 @@ class Result:
     context: Excerpt | None = None  # the source around it. A report that is shared has none.
     at: float | None = None  # when it failed, or when the wait began
     run_by: str = ""  # the command under `test` that ran this test
+    has_marker: bool = False  # the test has the plugin's, so `reduce` can take it
     may_be_unrelated: bool = False  # it came with the one in `due_to`, and nothing shows that it came of it
     topic: str = ""  # the framework or the kind of work, if the cause may have advice for that
 

@@ -72,6 +72,9 @@ def folded(statement: ast.stmt, trace: Trace) -> ast.stmt | None:
         if isinstance(node, (ast.Attribute, ast.Subscript))
     }
 
+    tests = (node for node in tree.own_nodes(statement) if isinstance(node, ast.Compare))
+    inner |= {id(node.left) for node in tests if isinstance(node.ops[0], (ast.Is, ast.IsNot))}
+
     def constant(node: ast.AST) -> ast.AST | None:
         is_read = isinstance(getattr(node, "ctx", None), ast.Load) and id(node) not in inner
         return (

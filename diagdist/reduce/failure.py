@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from diagdist.blame.decide import decide
 from diagdist.blame.failures import is_victim
 from diagdist.blame.waits import waiting_in
+from diagdist.model import stacks
 from diagdist.model.report import Frame, RankState
 from diagdist.reduce.runs import Ending
 
@@ -62,7 +63,8 @@ def of(ending: Ending, locate: Locate) -> Failure:
 
 def stack_of(state: RankState, locate: Locate) -> list[int]:
     """The keys of the statements that the rank is in, the innermost first."""
-    return [key for frame in state.frames if (key := locate(frame)) is not None]
+    in_worker = stacks.parse(state.error) if "Original Traceback" in state.error else ()  # of a data loader
+    return [key for frame in (*in_worker, *state.frames) if (key := locate(frame)) is not None]
 
 
 def _outcome(state: RankState, values: str, locate: Locate) -> Outcome:

@@ -256,7 +256,13 @@ class _Renamer:
         self._scopes.append(
             (names if isinstance(new, ast.ClassDef) else {*names, *tree.parameters(new)}, is_class)
         )
-        result = tree.with_blocks(new, self.statements)
+        # An assignment to `module.name` becomes one to a global.
+        targets = (
+            node for each in inside for node in tree.own_nodes(each) if isinstance(node, ast.Attribute)
+        )
+        symbols = (self._symbol(node) for node in targets if isinstance(node.ctx, ast.Store))
+        declared = tree.parse("\n".join({f"global {self._name_of(each)}" for each in symbols if each}))
+        result = tree.with_blocks(new, lambda block: [*declared, *self.statements(block)] if block else [])
         self._scopes.pop()
         return [result]
 
@@ -304,6 +310,8 @@ class _Renamer:
         return None
 
     def _expression(self, node: ast.AST) -> ast.AST | None:
+        if self._has_lazy_annotations and id(node) in self._annotations:
+            return ast.Constant(ast.unparse(node))
         if isinstance(node, ast.Name) and node.id in ("__name__", "__file__", "__package__", "__path__"):
             module = self._module
             values = {"__name__": module.name, "__file__": module.file, "__package__": module.package}
@@ -313,8 +321,6 @@ class _Renamer:
             return ast.Name(self._name_of(symbol), node.ctx)
         if isinstance(node, (ast.Lambda, *_COMPREHENSIONS)):
             return self._in_own_scope(node)
-        if self._has_lazy_annotations and id(node) in self._annotations:
-            return ast.Constant(ast.unparse(node))
         return None
 
     @cached_property

@@ -140,12 +140,12 @@ class Reducer:
         """With the project's files, from which it learns what to make up."""
         written = script.render(trace.tracing(program.body), program.size, is_in_place=True)
         sandbox = self._runner.sandbox
-        path = sandbox.records / "gathered/job.py"
-        path.parent.mkdir()
+        path = sandbox.records / "gathered/project/.diagdist-job.py"
+        path.parent.mkdir(parents=True)
         path.write_text(written.text, encoding="utf-8")
         # Beside the real script, where a library such as hydra looks for its settings.
-        flags = sandbox.with_all_files(facts["folder"]) + sandbox.with_link(
-            path, os.path.dirname(facts["script"])
+        flags = sandbox.with_all_files(facts["folder"]) + sandbox.with_file_in(
+            os.path.dirname(facts["script"]), path
         )
         ending = self._runner.run(flags, [facts["python"], str(path)], self._variables, self._deadline)
         locate = locator(written, str(path))

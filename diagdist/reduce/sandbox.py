@@ -49,10 +49,10 @@ class Sandbox:
         layers = [layer for path in ("/", folder) for layer in _layers(path)]
         return [*self._usable(layers), *self._rest(), "--chdir", folder]
 
-    def with_link(self, file: Path, beside: str) -> Flags:
-        """In the sandbox, this file of the records' is a link to its copy in the folder `beside`."""
-        copy = os.path.join(beside, f".diagdist-{file.name}")
-        return ["--ro-bind", str(file), copy, "--tmpfs", str(file.parent), "--symlink", copy, str(file)]
+    def with_file_in(self, folder: str, file: Path) -> Flags:
+        """In the sandbox, the file is in `folder`. Its own folder, two levels into the records, is a link to that."""
+        placed = ["--ro-bind", str(file), os.path.join(folder, file.name)]
+        return [*placed, "--tmpfs", str(file.parents[1]), "--symlink", folder, str(file.parent)]
 
     def with_only(self, installed: Sequence[str], project: str) -> Flags:
         """It sees only the system and these folders, and can write only into an empty one."""

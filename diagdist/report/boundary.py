@@ -56,6 +56,16 @@ def bisect_commands(group: Group, grid: Report) -> list[str]:
     return commands
 
 
+def reduce_commands(group: Group) -> list[str]:
+    """One, for a test that has the plugin's marker. It keeps the variables that the cell's command sets."""
+    root = group.finding.root
+    if not (root.test and root.has_marker):
+        return []
+    variables = list(itertools.takewhile(re.compile(r"\w+=[\w,.:/-]*").fullmatch, root.run_by.split()))
+    command = [*(["env", *variables] if variables else []), "python", "-m", "pytest", root.test]
+    return [shlex.join(["diagdist", "reduce", "--out", "reduced", "--", *command])]
+
+
 def _to_run_test(test: str, command: str) -> list[str]:
     """As the cell ran it, with the command's variables and flags."""
     if not command:  # an earlier release has not recorded it

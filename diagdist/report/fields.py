@@ -48,6 +48,7 @@ def of_group(group: grid.Group, report: Report) -> list[Field]:
     if step := next((step for step in group.finding.steps if step.works), None):
         fields.append(Field("Fix", [prose(_step_text(step, f"in {group.cell_ids[0]}"))]))
     fields.append(Field("Bisect", list(map(Verbatim, boundary.bisect_commands(group, report)))))
+    fields.append(Field("Reduce", list(map(Verbatim, boundary.reduce_commands(group)))))
     return [field for field in fields if field.parts]
 
 

@@ -36,7 +36,24 @@ def _can_unshare():
     )
 
 
+def _can_sandbox():
+    command = [
+        "bwrap",
+        "--unshare-all",
+        "--ro-bind",
+        "/",
+        "/",
+        "--overlay-src",
+        "/usr/bin",
+        "--tmp-overlay",
+        "/mnt",
+        "true",
+    ]
+    return bool(shutil.which("bwrap")) and not subprocess.run(command, capture_output=True).returncode
+
+
 needs_namespaces = pytest.mark.skipif(not _can_unshare(), reason="needs root, unshare and ip")
+needs_sandbox = pytest.mark.skipif(not _can_sandbox(), reason="needs bubblewrap 0.10, and user namespaces")
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell and signals")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
