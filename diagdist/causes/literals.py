@@ -15,6 +15,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+_BLOB_END = 5000  # bytes
 _DIGITS = b"0123456789"
 _MAX_WORDS, _MAX_WORD = 100_000, 200  # that are remembered
 
@@ -95,10 +96,12 @@ class LiteralSearch:
         if len(self._known_words) > _MAX_WORDS:
             self._known_words, self._telling_words = set(), {}
         new = words - self._known_words
-        joined = b" ".join(new)
+        # Of a blob with no space in it, only the ends can belong to a message.
+        ends = {word: word[:_BLOB_END] + word[-_BLOB_END:] for word in new if len(word) > 2 * _BLOB_END}
+        joined = b" ".join([*(new - ends.keys()), *ends.values()])
         for number, own in enumerate(self._longest_words):
             for word in new if own in joined else ():
-                if own in word:
+                if own in ends.get(word, word):
                     self._telling_words.setdefault(word, []).append(number)
         self._known_words.update(word for word in new if len(word) <= _MAX_WORD)
         found = {

@@ -10,8 +10,8 @@ from diagdist.reduce import tree
 from diagdist.reduce.trace import Trace
 from diagdist.reduce.tree import Body
 
-# Without these, a job would go on for long once its bug is gone.
-_LIMITS = re.compile(r"max_|limit_|num_train|.*epochs|.*steps")
+# Without these, a job would go on for long once its bug is gone, or take another backend on another machine.
+_KEPT_KEYWORDS = re.compile(r"backend|accelerator|max_|limit_|num_train|.*epochs|.*steps")
 _KEPT_CALLS = ("sys.exit()",)
 
 
@@ -138,7 +138,7 @@ def _simpler_loops(loop: ast.For, context: Context) -> Iterator[Body]:
 
 def _smaller(node: ast.AST, is_failing: bool) -> Iterator[ast.AST]:
     if isinstance(node, ast.Call):
-        droppable = [each for each in node.keywords if not _LIMITS.match(each.arg or "")]
+        droppable = [each for each in node.keywords if not _KEPT_KEYWORDS.match(each.arg or "")]
         if not is_failing:
             yield from (each for each in node.args[:1] if not isinstance(each, (ast.Constant, ast.Starred)))
             if isinstance(node.func, ast.Attribute) and not tree.chain(node.func):

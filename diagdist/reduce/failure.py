@@ -75,5 +75,6 @@ def _outcome(state: RankState, values: str, locate: Locate) -> Outcome:
     if state.kind == "raised":
         # An error from a loader's worker quotes that worker's traceback.
         lines = [each for each in state.error.splitlines() if not each.startswith("  ")]
-        return Outcome("raised", _VARYING.sub("", "\n".join(lines)), line, _VARYING.sub("", values))
+        message = re.sub(rf"\b([Rr]ank:? ?){state.rank}\b", r"\1", "\n".join(lines))  # its own number
+        return Outcome("raised", _VARYING.sub("", message), line, _VARYING.sub("", values))
     return Outcome(state.kind, str(state.exit_code) if state.has_failed else "", line)

@@ -3,6 +3,7 @@
 import ast
 import builtins
 import symtable
+from collections import Counter
 from collections.abc import Collection, Iterator
 
 from diagdist.reduce import tree
@@ -41,41 +42,24 @@ def without(body: Body, kept: Collection[int]) -> Body:
 
 def find(body: Body, kept: Collection[int]) -> Iterator[tuple[int, Body]]:
     """Each one's key, and what is left of it."""
-    everything = list(tree.nodes(body))
-    words = {
-        node.attr for node in everything if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)
-    }
-    words |= {
-        node.value for node in everything if isinstance(node, ast.Constant) and isinstance(node.value, str)
-    }
-    names, text = (
-        tree.loaded(everything),
-        tree.unparse([each for each in body if not isinstance(each, tree.IMPORTS)]),
-    )
-    parent_of = tree.parents(body)
-    dead = set(_dead_stores(body))
+    reads, words = _reads(body), set[str]()  # attributes and strings
+    for node in tree.nodes(body):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
+            words.add(node.attr)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            words.add(node.value)
+    text = tree.unparse([each for each in body if not isinstance(each, tree.IMPORTS)])
+    parent_of, dead = tree.parents(body), set(_dead_stores(body))
     for statement in tree.walk(body):
         key, parent = tree.key(statement), parent_of.get(tree.key(statement))
         if key in kept:
             continue
         if isinstance(parent, ast.ClassDef):
-            # A library may call any public method of its own class's subclass.
-            own = tree.bound(tree.own_nodes(statement))
-            is_unused = (
-                not own & (words | names)
-                and not any(name.startswith("__") for name in own)
-                and not parent.bases
-            )
-            is_unused = is_unused and isinstance(statement, tree.FUNCTIONS)
+            is_unused = _is_unused_method(statement, parent, words | reads.keys())
         elif isinstance(statement, tree.DEFINITIONS):
-            is_unused = statement.name not in tree.loaded(
-                n
-                for each in tree.walk(body)
-                if not _is_in(each, statement, parent_of)
-                for n in tree.own_nodes(each)
-            )
+            is_unused = reads[statement.name] == _reads([statement])[statement.name]
         elif isinstance(statement, tree.IMPORTS):
-            is_unused = _is_unused_import(statement, names, text)
+            is_unused = _is_unused_import(statement, set(reads), text)
         else:
             is_unused = key in dead or _is_unread_attribute(statement, words) or _is_empty(statement)
         if is_unused:
@@ -84,10 +68,16 @@ def find(body: Body, kept: Collection[int]) -> Iterator[tuple[int, Body]]:
             yield key, [smaller]
 
 
-def _is_in(statement: ast.stmt, definition: ast.stmt, parent_of: dict[int, ast.stmt]) -> bool:
-    return statement is definition or any(
-        each is definition for each in tree.ancestors(tree.key(statement), parent_of)
-    )
+def _reads(body: Body) -> Counter[str]:
+    names = (node for node in tree.nodes(body) if isinstance(node, ast.Name))
+    return Counter(node.id for node in names if not isinstance(node.ctx, ast.Store))
+
+
+def _is_unused_method(statement: ast.stmt, owner: ast.ClassDef, words: set[str]) -> bool:
+    """A library may call any method of its own class's subclass."""
+    if not isinstance(statement, tree.FUNCTIONS) or owner.bases:
+        return False
+    return statement.name not in words and not statement.name.startswith("__")
 
 
 def _is_unused_import(statement: ast.Import | ast.ImportFrom, names: set[str], text: str) -> bool:

@@ -57,6 +57,7 @@ def first(run):
 
 
 @pytest.mark.torch
+@pytest.mark.variant
 def test_searches_in_one_project(project):
     run = bisect(project, "3.0", "3.5.0", "assert number < 5, 'the default has changed'", "--out=out")
     boundary, nightlies, failure = run.report["results"]

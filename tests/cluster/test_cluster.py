@@ -33,6 +33,7 @@ def test_two_hosts_pass_and_a_differing_nproc_is_a_warning():
 
 @needs_namespaces
 @pytest.mark.torch
+@pytest.mark.variant
 def test_names_that_map_to_loopback_are_named_and_each_node_gets_its_fix(tmp_path):
     flags = ("--master-addr=10.9.0.1", "--join-timeout=300", "--out", tmp_path)
     renamed = {1: "ip link set eth0 down; ip link set eth0 name ens5 up"}
@@ -49,6 +50,7 @@ def test_names_that_map_to_loopback_are_named_and_each_node_gets_its_fix(tmp_pat
 
 @needs_namespaces
 @pytest.mark.torch
+@pytest.mark.variant
 def test_one_nodes_own_problem_says_where_its_fix_belongs(tmp_path):
     flags = (*STATIC, "--join-timeout=300", "--format=text", "--out", tmp_path)
     first, second = on_hosts(node(0, *flags), ["env", "GLOO_SOCKET_IFNAME=eth9", *node(1, *flags)])

@@ -17,6 +17,7 @@ from diagdist.report.findings import best_fixes
 
 @posix_only
 @pytest.mark.torch
+@pytest.mark.variant
 def test_the_hook_fixes_what_use_libuv_does_not(tmp_path):
     python, out = sabotaged_python(tmp_path, NO_LIBUV), tmp_path / "it's a $folder"
     run = doctor("--python", python, "--only=rendezvous.env,launch.static", "--out", out, "--timeout=60")

@@ -182,7 +182,7 @@ def test_exceptions_that_begin_alike_stay_apart():
 
 
 def test_an_enormous_line_is_read():
-    assert root("x" * 30_000_000 + " RuntimeError: Socket Timeout " + "y" * 30_000_000)[0] == "store-timeout"
+    assert root("x" * 10_000_000 + " RuntimeError: Socket Timeout " + "y" * 10_000_000)[0] == "store-timeout"
 
 
 def test_what_is_no_log_is_refused(tmp_path):

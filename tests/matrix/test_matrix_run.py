@@ -5,7 +5,7 @@ import socket
 import sys
 
 import pytest
-from harness import QUICK_VENV, diagdist, execute, posix_only
+from harness import QUICK_VENV, diagdist, execute, posix_only, variant
 from servers import add_indexes, add_wheel, only_from, serving_folder
 
 from diagdist.matrix import plan, rules, sources, values
@@ -70,7 +70,7 @@ def test_cells_install_once_run_the_tests_and_meet_their_expectations(nox, tmp_p
 
 @pytest.mark.parametrize(
     ("torch", "release", "torchvision"),
-    [("3.0", "3.0.1", "0.31.1"), ("nightly", "3.1.0.dev20261201", "0.32.0.dev20261201")],
+    [("3.0", "3.0.1", "0.31.1"), variant("nightly", "3.1.0.dev20261201", "0.32.0.dev20261201")],
 )
 @pytest.mark.torch
 def test_setup_env_and_a_dependency_on_torchvision(nox, torch, release, torchvision, tmp_path):
@@ -168,6 +168,7 @@ def test_a_cause_has_not_gone_if_its_check_may_not_have_run():
 
 
 @pytest.mark.torch
+@pytest.mark.variant
 def test_each_cell_gets_its_package_and_may_be_allowed_to_fail(nox, tmp_path):
     add_wheel(tmp_path / "index/pypi", "numpy", "1.26.4")
     test = "python -c \"import importlib.metadata as m; assert m.version('numpy') == '1.26.4'\""

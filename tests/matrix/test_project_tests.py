@@ -220,6 +220,7 @@ def test_a_shell_stops_at_the_first_line_that_fails(cell, shell):
 
 
 @pytest.mark.torch
+@pytest.mark.variant
 def test_a_hang_shows_the_calls_at_which_the_ranks_parted(cell, tmp_path, time_is_up_when):
     tests = """
         import threading, torch, torch.distributed as dist, torch.multiprocessing as mp

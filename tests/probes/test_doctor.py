@@ -26,6 +26,7 @@ def test_a_healthy_torch_passes_and_the_report_fits_the_published_schema():
 
 @linux_only
 @pytest.mark.torch
+@pytest.mark.variant
 def test_full_warns_of_the_two_torch_defects_and_verifies_their_fixes():
     run = doctor("--full", "--only=launch.restart-c10d,launch.tcp-other-port")
     assert run.code == 0
@@ -34,6 +35,7 @@ def test_full_warns_of_the_two_torch_defects_and_verifies_their_fixes():
 
 
 @pytest.mark.torch
+@pytest.mark.variant
 def test_a_process_pool_swallows_the_exception_and_both_stacks_are_shown():
     run = doctor("--only=failure.pool", "--timeout=5")
     result = run.results["failure.pool"]

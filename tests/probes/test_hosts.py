@@ -17,6 +17,7 @@ from harness import (
     needs_namespaces,
     python_with,
     replacing,
+    variant,
 )
 from resolvers import SILENT_RESOLVER, check_stalling_look_ups
 
@@ -46,6 +47,7 @@ def test_a_wrong_gloo_interface_is_reported_once_and_its_fix_makes_torchrun_work
 
 @needs_namespaces
 @pytest.mark.torch
+@pytest.mark.variant
 def test_an_unresolvable_host_name_is_reported_once_and_its_fix_makes_torchrun_work(tmp_path):
     run = doctor(
         "--only=launch.standalone,host.hostname", "--timeout=6", "--out", tmp_path, host="hostname ghost-node"
@@ -138,7 +140,7 @@ def test_a_held_port_names_its_holder(source):
     ("name", "value", "check"),
     [
         ("TORCH_DISTRIBUTED_DEBUG", "loud", "install.torch"),
-        ("PET_MAX_RESTARTS", "x", "host.launcher-variables"),
+        variant("PET_MAX_RESTARTS", "x", "host.launcher-variables"),
         ("MASTER_PORT", "70000", "host.variables"),
     ],
 )
@@ -187,6 +189,7 @@ def test_a_silent_crash_is_laid_at_the_memory_limit_only_if_torch_cannot_fit(kil
 @linux_only
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 @pytest.mark.torch
+@pytest.mark.variant
 def test_look_ups_that_stall_and_fail_are_named_and_nothing_is_just_hung(tmp_path):
     check_stalling_look_ups("Mac-17.local", "ci-macos-hostname", tmp_path)
 

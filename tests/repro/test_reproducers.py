@@ -92,6 +92,7 @@ def test_a_reproducer_bounds_its_hang_and_leaves_nothing(tmp_path):
 
 @linux_only
 @pytest.mark.torch
+@pytest.mark.variant
 def test_repro_carries_the_setting_that_triggers_the_failure(tmp_path):
     path = tmp_path / "repro.py"
     assert (

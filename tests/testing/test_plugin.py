@@ -162,6 +162,7 @@ def test_an_unmet_need_starts_no_rank_and_no_fixture(pytester, flags, word):
 
 @posix_only
 @pytest.mark.torch
+@pytest.mark.variant
 def test_under_xdist_without_libuv_tests_run_and_a_check_is_asked_once(pytester):
     doctors = str(pytester.path / "doctors")
     counted = (
@@ -224,6 +225,7 @@ def test_ranks_keep_the_users_choice_to_write_no_bytecode(pytester, monkeypatch)
 
 
 @pytest.mark.torch
+@pytest.mark.variant
 def test_a_timeout_says_where_the_ranks_parted(pytester):
     pytester.makepyfile(
         """

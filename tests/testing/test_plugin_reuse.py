@@ -91,6 +91,7 @@ def test_a_test_that_spoils_the_ranks_fails_itself_and_the_next_gets_new_ones(py
 
 
 @posix_only
+@pytest.mark.variant
 def test_a_crash_at_the_ranks_exit_fails_the_run_and_x_and_lf_work(pytester):
     source = """
         def test_first(): note("first")

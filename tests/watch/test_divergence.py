@@ -9,7 +9,7 @@ import time
 
 import pytest
 from diverging_jobs import JOB, assert_divergence, watched
-from harness import DIAGDIST, TORCHRUN, Tracked, linux_only, wait_until
+from harness import DIAGDIST, TORCHRUN, Tracked, linux_only, variant, wait_until
 
 pytestmark = [linux_only, pytest.mark.torch]
 
@@ -26,7 +26,7 @@ pytestmark = [linux_only, pytest.mark.torch]
             "rank 1 passed float64 [100] and ranks 0, 2 float32 [100]",
         ),
         ("messages", 3, "p2p-deadlock", [1], "rank 1 never made that send"),
-        ("groups", 3, "process-group-mismatch", [0], "rank 0 skipped a new_group()"),
+        variant("groups", 3, "process-group-mismatch", [0], "rank 0 skipped a new_group()"),
         (
             "loader",
             2,
@@ -35,8 +35,8 @@ pytestmark = [linux_only, pytest.mark.torch]
             "a loader worker of rank 0 is in `threading.Event().wait()`",
         ),
         ("leaves", 2, "rank-left-early", [0], "rank 0 has exited with code 0"),
-        ("thread", 2, "worker-exception", [0], "ZeroDivisionError"),
-        ("handled", 2, "rank-stalled", [0], "wait_for_storage()"),
+        variant("thread", 2, "worker-exception", [0], "ZeroDivisionError"),
+        variant("handled", 2, "rank-stalled", [0], "wait_for_storage()"),
     ],
 )
 def test_a_divergence(fault, ranks, cause, culprits, words, tmp_path):
@@ -45,6 +45,7 @@ def test_a_divergence(fault, ranks, cause, culprits, words, tmp_path):
     assert all(result["due_to"] for result in report["results"][1:])
 
 
+@pytest.mark.variant
 def test_a_job_that_is_stopped_during_a_notice_keeps_that_diagnosis(tmp_path):
     tracked, log = Tracked(), tmp_path / "log"
     command = [
@@ -85,6 +86,7 @@ def test_an_extra_call_is_found_long_after_and_shown_last(tmp_path):
     assert environment["packages"]["torch"].startswith("2.")
 
 
+@pytest.mark.variant
 def test_the_last_attempt_leads(tmp_path):
     fresh_store = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": 1}
     _, report = watched(tmp_path, "restart", 2, "--max-restarts=1", variables=fresh_store)

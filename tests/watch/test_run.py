@@ -77,7 +77,9 @@ def test_a_hang_names_the_odd_rank(fault, causes, words, tmp_path):
     assert explained(run.err) == (causes[0], 1)
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("timeout", "rank-stalled"), ("late", "slow-rank-timeout")])
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("timeout", "rank-stalled"), variant("late", "slow-rank-timeout")]
+)
 @pytest.mark.torch
 def test_a_timeout_is_laid_at_the_rank_that_was_waited_for(fault, cause, tmp_path):
     run, (first, second, *_) = watched(tmp_path, fault)

@@ -221,6 +221,7 @@ dist.destroy_process_group()
 
 
 @pytest.mark.torch
+@pytest.mark.variant
 def test_counting_sends_does_not_show_in_torch_compile_or_in_a_subclass(tmp_path):
     (tmp_path / "job.py").write_text(COMPILED_AND_SUBCLASSED)
 
