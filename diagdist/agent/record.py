@@ -197,6 +197,7 @@ class Standing:
     state: str  # "still" also while it runs, with no quiet; or "raised", or "finished"
     rank: int = 0
     quiet: float = 0.0  # seconds since it last worked
+    work: float = 0.0  # seconds of processor time
     issued: int = 0
     stack: list[tuple[str, int, str]] = field(default_factory=list)
     error: str = ""

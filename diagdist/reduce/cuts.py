@@ -12,6 +12,8 @@ from diagdist.reduce.tree import Body
 
 # Without these, a job would go on for long once its bug is gone, or take another backend on another machine.
 _KEPT_KEYWORDS = re.compile(r"backend|accelerator|max_|limit_|num_train|.*epochs|.*steps")
+_COUNT = re.compile(r"range\((?P<count>\d+)\)")
+_SLICE = re.compile(r"itertools\.islice\((?P<all>.*), (?P<count>\d+)\)")
 _KEPT_CALLS = ("sys.exit()",)
 
 
@@ -88,6 +90,8 @@ def folded(statement: ast.stmt, trace: Trace) -> ast.stmt | None:
 
 def made_up(statement: ast.stmt, context: Context) -> Iterator[Body]:
     """Its result in its place, such as random numbers in that of a layer's output."""
+    if not context.is_hang:  # the way to an exception is part of its bug
+        return
     if tree.key(statement) in context.needed or not isinstance(statement, (ast.Assign, ast.Return)):
         return
     values = context.trace.constants("store", tree.key(statement))
@@ -113,8 +117,10 @@ def simplify(statement: ast.stmt, context: Context) -> Iterator[Body]:
         plain = copy.copy(statement)
         plain.decorator_list = []
         yield context.with_(statement, plain)
-    if isinstance(statement, ast.For):
-        yield from _simpler_loops(statement, context)
+    turns = context.trace.turns.get(tree.key(statement))
+    if isinstance(statement, ast.For) and turns and not _COUNT.fullmatch(ast.unparse(statement.iter)):
+        first = next((node.id for node in ast.walk(statement.target) if isinstance(node, ast.Name)), "_")
+        yield context.with_(statement, _loop_like(statement, f"{first} in range({turns})"))
     for node in tree.own_nodes(statement):
         for smaller in _smaller(
             node, is_failing=tree.key(statement) in context.needed and not any(tree.blocks(statement))
@@ -123,17 +129,26 @@ def simplify(statement: ast.stmt, context: Context) -> Iterator[Body]:
             yield context.with_(statement, new)
 
 
-def _simpler_loops(loop: ast.For, context: Context) -> Iterator[Body]:
-    turns = context.trace.turns.get(tree.key(loop), 0)
-    if re.fullmatch(r"range\(\d+\)", source := ast.unparse(loop.iter)):
-        counts = [count for count in (1, 2) if count < int(source[6:-1])]
-    else:
-        counts = [turns] if turns else []
-    first = next((node.id for node in ast.walk(loop.target) if isinstance(node, ast.Name)), "_")
-    for count in counts:
-        new = tree.in_place_of(loop, f"for {first} in range({count}): pass")
-        new.body = loop.body  # type: ignore[attr-defined]
-        yield context.with_(loop, new)
+def shorten_loop(statement: ast.stmt, context: Context) -> Iterator[Body]:
+    """With fewer turns, which makes every later trial quicker."""
+    if not isinstance(statement, ast.For):
+        return
+    target, source = ast.unparse(statement.target), ast.unparse(statement.iter)
+    turns = context.trace.turns.get(tree.key(statement), 0)
+    if bounded := _COUNT.fullmatch(source) or _SLICE.fullmatch(source):
+        turns = int(bounded["count"])
+    if sliced := _SLICE.fullmatch(source):
+        source = sliced["all"]
+    is_count = source.startswith("range(")
+    for count in (count for count in (1, 2, 4, 8) if count < turns and (is_count or turns > 8)):
+        shorter = f"range({count})" if is_count else f"itertools.islice({source}, {count})"
+        yield context.with_(statement, _loop_like(statement, f"{target} in {shorter}"))
+
+
+def _loop_like(loop: ast.For, head: str) -> ast.stmt:
+    new = tree.in_place_of(loop, f"for {head}: pass")
+    new.body = loop.body  # type: ignore[attr-defined]
+    return new
 
 
 def _smaller(node: ast.AST, is_failing: bool) -> Iterator[ast.AST]:

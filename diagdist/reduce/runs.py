@@ -72,6 +72,11 @@ class Ending:
         return min((each.quiet for each in alive), default=_IDLE_REST)
 
     @property
+    def work(self) -> float:
+        """The ranks' processor time, in seconds."""
+        return sum(each.work for each in self.standings)
+
+    @property
     def is_whole(self) -> bool:
         return len(self.states) == self.size > 0
 

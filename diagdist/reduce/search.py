@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import itertools
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +22,17 @@ from diagdist.report.sanitize import one_line
 _SHORT_ENOUGH = 85
 _MAX_REPAIRS = 60
 _REPEATS = 3  # of a result that is to be relied on
-_BOLD_CUTS: tuple[Cut, ...] = (cuts.simplify, cuts.drop_parameter, cuts.inline_call, cuts.inline_variable)
+_GENTLE_CUTS: tuple[Cut, ...] = (cuts.drop_parameter, cuts.delete, cuts.unwrap)
+_BOLD_CUTS: tuple[Cut, ...] = (
+    cuts.drop_parameter,
+    cuts.delete,
+    cuts.made_up,
+    cuts.unwrap,
+    cuts.drop_parameter,
+    cuts.inline_call,
+    cuts.inline_variable,
+    cuts.simplify,
+)
 
 
 @dataclass(frozen=True)
@@ -74,6 +85,7 @@ class Search:
         self._tried: set[str] = set()
         self._counted: tuple[int, int] | None = None  # a statement, and how often it runs before the failure
         self._repeats = 1
+        self._least_work = math.inf
 
     def begin(self, program: Program, traced: Trace, stacks: Sequence[Sequence[int]]) -> None:
         """Make it stand alone. `traced` and `stacks` are from a run with the project's files. Raises Unfit."""
@@ -100,13 +112,11 @@ class Search:
         """Until no cut is left. Raises OutOfTime."""
         self._fewer_ranks()
         self._count_turns()
-        for is_bold in (False, True):
+        for is_bold in (True,) if self._original.is_hang else (False, True):
             before = None
             while self._is_worth(is_bold) and before != tree.unparse(self._program.body):
                 before = tree.unparse(self._program.body)
                 self._round(is_bold)
-                if self._original.is_hang and not is_bold:
-                    break
 
     @property
     def _program(self) -> Program:
@@ -132,15 +142,15 @@ class Search:
             ]
         )
         self._drop_unused()
-        if is_bold or self._original.is_hang:
+        if self._original.is_hang:  # an exception must come at the same step
+            self._cut_each(cuts.shorten_loop, traced)
+        if is_bold:
             statements = [each for each in tree.walk(self._program.body) if self._may_fold(each)]
             self._try_together(
                 [(tree.key(each), [new]) for each in statements if (new := cuts.folded(each, traced))]
             )
             self._drop_unused()
-        if self._original.is_hang:
-            self._cut_each(cuts.made_up, traced)
-        for cut in (cuts.delete, cuts.unwrap, *(_BOLD_CUTS if is_bold else ())):
+        for cut in _BOLD_CUTS if is_bold else _GENTLE_CUTS:
             self._cut_each(cut, traced)
             self._try(script.with_imports_first(self._program.body))
             self._confirm()
@@ -235,6 +245,9 @@ class Search:
             run = self._run(program, trace.counting(program.body, counted))
             if not (run and self._is_alike(run)):
                 return False
+            # Cutting a setting can bring back a large default, with the same failure and a far slower trial.
+            if run.ending.work > 1.3 * self._least_work + 0.3 * program.size:
+                return False
             if self._counted and not any(
                 list(self._counted) in map(list, each.counts) for each in run.ending.standings
             ):
@@ -244,7 +257,9 @@ class Search:
 
     def _accept(self, program: Program, run: "_Run | None") -> None:
         assert run
-        self.best, self._patience = program, 3 * run.ending.seconds + 2
+        self.best = program
+        self._patience = max(3 * run.ending.seconds + 2, 0.8 * min(self._patience, 10))
+        self._least_work = min(self._least_work, run.ending.work)
         self._needed = around(program.body, list(itertools.chain(*run.stacks())))
         self._show(script.render(program.body, program.size).lines, program.size, self.trials)
 

@@ -23,8 +23,12 @@ def undefined(source: str) -> set[str]:
             if symbol.is_global() or table is tables[0]:
                 is_set = symbol.is_assigned() or symbol.is_imported()
                 (defined if is_set else used).add(symbol.get_name())
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+    found = list(ast.walk(ast.parse(source)))
+    records = {node.name for node in found if isinstance(node, ast.ClassDef) and node.decorator_list}
+    for node in found:
+        if isinstance(node, ast.Call) and tree.chain(node.func) in records:  # a dataclass's fields
+            used.update(f".{each.arg}" for each in node.keywords)
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
             defined.add(f".{node.attr}")
         elif isinstance(node, ast.Attribute) and tree.chain(node.value) == "self":
             used.add(f".{node.attr}")

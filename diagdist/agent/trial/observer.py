@@ -99,6 +99,7 @@ class Observer:
         if self._agent.rank is None:
             return
         standing.rank, standing.quiet, standing.issued = self._agent.rank, quiet, issued
+        standing.work = time.process_time()
         standing.counts, standing.turns = list(tracer.counts.items()), list(tracer.most_turns.items())
         is_due = self._ending is not None or monotonic() > self._facts_at + _FACTS_SECONDS
         if self._facts and is_due and len(sys.modules) != self._modules:
