@@ -44,9 +44,9 @@ def render(body: Body, size: int, header: str = "", seconds: int = 3600, is_in_p
     launcher = _LAUNCHER.format(variable=REPRO_VARIABLE, size=size, cwd="None" if is_in_place else "folder")
     standard = sorted({*_OF_THE_LAUNCHER, *(name for name in imports if name in sys.stdlib_module_names)})
     others = [line if " " in line else f"import {line}" for line in imports if line not in standard]
-    top = f"{header}import {', '.join(standard)}\n\n{launcher}{'' if is_in_place else _OWN_HOME}"
+    top = f"{header}import {', '.join(standard)}\n{launcher}{'' if is_in_place else _OWN_HOME}"
     top += "".join(f"{line}\n" for line in others) + _WATCHDOG.format(seconds=seconds) + "\n"
-    code, keys = tree.unparse(rest), {}
+    code, keys = re.sub(r"\n\n(?= +(@|def |class |async ))", "\n", tree.unparse(rest)), {}
     for old, new in zip(tree.walk(rest), tree.walk(ast.parse(code).body), strict=True):
         first = min(each.lineno for each in (new, *getattr(new, "decorator_list", ())))
         for line in range(first, (new.end_lineno or first) + 1):

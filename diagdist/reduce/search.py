@@ -111,6 +111,7 @@ class Search:
     def shrink(self) -> None:
         """Until no cut is left. Raises OutOfTime."""
         self._fewer_ranks()
+        self._confirm()
         self._count_turns()
         for is_bold in (True,) if self._original.is_hang else (False, True):
             before = None
@@ -128,8 +129,10 @@ class Search:
         return not is_bold or self._original.is_hang or lines > _SHORT_ENOUGH
 
     def _round(self, is_bold: bool) -> None:
-        traced = self._trace()
+        traced, self._useful = self._trace(), set()
         self._try(standalone.only_what_ran(self._program.body, traced))
+        if self._original.is_hang:  # an exception must come at the same step
+            self._cut_each(cuts.shorten_loop, traced)
         statements = list(tree.walk(self._program.body))
         self._try_together(
             [(tree.key(each), [new]) for each in statements if (new := cuts.without_annotations(each))]
@@ -142,8 +145,6 @@ class Search:
             ]
         )
         self._drop_unused()
-        if self._original.is_hang:  # an exception must come at the same step
-            self._cut_each(cuts.shorten_loop, traced)
         if is_bold:
             statements = [each for each in tree.walk(self._program.body) if self._may_fold(each)]
             self._try_together(
@@ -246,7 +247,7 @@ class Search:
             if not (run and self._is_alike(run)):
                 return False
             # Cutting a setting can bring back a large default, with the same failure and a far slower trial.
-            if run.ending.work > 1.3 * self._least_work + 0.3 * program.size:
+            if run.ending.work > 2 * self._least_work + 0.3 * program.size:
                 return False
             if self._counted and not any(
                 list(self._counted) in map(list, each.counts) for each in run.ending.standings

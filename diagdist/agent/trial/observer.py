@@ -6,6 +6,7 @@ A rank that has raised or finished stays, so that the others end where they are,
 from __future__ import annotations
 
 import ast
+import gc
 import json
 import linecache
 import multiprocessing
@@ -54,6 +55,7 @@ class Observer:
         """Call this when the rank's code has ended. It returns only once all ranks have finished."""
         if os.getpid() != self._pid or self._agent.rank is None:
             return
+        gc.disable()  # or our thread could be the one to wait for a data loader's workers
         error = error or self._leaving
         if isinstance(error, SystemExit):  # hydra, for one, prints an exception and then exits
             error = (error.__context__ or error) if error.code else None
