@@ -1,12 +1,13 @@
 """`diagdist run` on every node of a job. The lab has more faults, four hosts and Slurm."""
 
 import json
+import sys
 import threading
 from dataclasses import replace
 
 import pytest
-from harness import needs_namespaces
-from on_nodes import explained, verdict, watched
+from harness import DIAGDIST, needs_namespaces
+from on_nodes import JOB, explained, on_hosts, verdict, watched
 
 from diagdist.blame.results import build_report
 from diagdist.model.report import Collective, Environment, Frame, NodeView, RankState
@@ -32,6 +33,27 @@ def test_a_stall_on_another_node_is_named_on_both_and_both_are_ended(tmp_path):
 def test_an_exception_on_the_node_that_holds_the_store_is_named_on_both(tmp_path):
     runs = watched(tmp_path, 2, "raise", 0)
     assert [(run.code, verdict(run)) for run in runs] == [(1, ("worker-exception", (0,), "node0"))] * 2
+
+
+@needs_namespaces
+@pytest.mark.torch
+@pytest.mark.variant
+def test_status_shows_the_other_nodes_ranks(tmp_path):
+    script = """
+        "$@" >&2 & job=$!
+        until "$0" -m diagdist status --pid $job --format json 2>&- >"$TMPDIR/$job" && grep -q upload_logs "$TMPDIR/$job"
+        do sleep 1; done
+        cat "$TMPDIR/$job"; sleep 8; kill $job; wait
+    """
+    commands = []
+    for node in range(2):
+        torchrun = ("-m", "torch.distributed.run", "--nnodes=2", f"--node_rank={node}", "--master_addr=node0")
+        watching = (*DIAGDIST, "run", "--", sys.executable, *torchrun, JOB, "stall", 1)
+        commands.append(
+            list(map(str, ("env", f"TMPDIR={tmp_path}", "sh", "-c", script, sys.executable, *watching)))
+        )
+    for run in on_hosts(*commands):
+        assert sorted(row["rank"] for row in json.loads(run.out)[0]["rows"]) == [0, 1]
 
 
 class MemoryStore(dict):
