@@ -137,7 +137,7 @@ def replicas(audits: Audits) -> Fault | None:
         # Replicas that come together again were meant to differ, as in local SGD.
         if not all(differs[first:]) or any(step >= each for each in spoilt):
             continue
-        if described.declared_by != "nothing" or _seem_meant_to_be_equal(described, row, first):
+        if described.declared_by != "nothing" or _seem_meant_to_be_equal(described, rows[: first // 2 + 1]):
             found.append((step, _of_replicas(described, row, moment)))
     return min(found, key=lambda pair: pair[0])[1] if found else None
 
@@ -146,14 +146,18 @@ def _moment(place: int) -> Moment:
     return "after" if place % 2 else "before"
 
 
-def _seem_meant_to_be_equal(described: Replicas, row: Mapping[int, Sample], first: int) -> bool:
-    """With no DDP. They have stayed equal through a step, or all have parted at once on shares of one dataset."""
-    if first > 1:
-        return True
-    one, other = list(row.values())[:2]
-    changed = _differing(one.before, one.after)
-    have_all_parted = len(_differing(one.after, other.after)) >= 0.9 * len(changed) > 0
-    return first == 1 and described.is_fed_in_shares and have_all_parted
+def _seem_meant_to_be_equal(described: Replicas, rows: Sequence[Mapping[int, Sample]]) -> bool:
+    """For a model in no DDP, of which the last of these steps has parted the ranks or found them apart."""
+    one, other = list(rows[-1].values())[:2]
+    if len(rows) == 1 and one.before != other.before:
+        return False
+    parted = set(_differing(one.after, other.after))
+    earlier = (sample for row in rows[:-1] for sample in row.values())
+    if any(parted.intersection(_differing(each.before, each.after)) for each in earlier):
+        return True  # they have been trained together until now
+    # Something keeps the rest of the model together, or the ranks have shares of one dataset.
+    kept_equal = set(_differing(one.before, one.after)) - parted
+    return bool(parted) and (10 * len(kept_equal) > len(parted) or described.is_fed_in_shares)
 
 
 def _differing(one: str, other: str) -> list[int]:

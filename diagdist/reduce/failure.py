@@ -54,6 +54,20 @@ class Failure:
         return replace(self, outcomes=tuple(replace(each, values="") for each in self.outcomes))
 
 
+@dataclass(frozen=True)
+class Run:
+    """Of one program."""
+
+    ending: Ending
+    locate: Locate
+
+    def stacks(self) -> list[list[int]]:
+        return [_stack_of(state, self.locate) for state in self.ending.states]
+
+    def is_like(self, original: Failure) -> bool:
+        return self.ending.is_whole and of(self.ending, self.locate).is_like(original)
+
+
 def of(ending: Ending, locate: Locate) -> Failure:
     diagnosis = decide(ending.evidence)
     pairs = zip(ending.states, ending.standings, strict=True)
@@ -61,14 +75,14 @@ def of(ending: Ending, locate: Locate) -> Failure:
     return Failure(diagnosis.cause, outcomes, frozenset(diagnosis.ranks_at_fault))
 
 
-def stack_of(state: RankState, locate: Locate) -> list[int]:
+def _stack_of(state: RankState, locate: Locate) -> list[int]:
     """The keys of the statements that the rank is in, the innermost first."""
     in_worker = stacks.parse(state.error) if "Original Traceback" in state.error else ()  # of a data loader
     return [key for frame in (*in_worker, *state.frames) if (key := locate(frame)) is not None]
 
 
 def _outcome(state: RankState, values: str, locate: Locate) -> Outcome:
-    line = next(iter(stack_of(state, locate)), None)
+    line = next(iter(_stack_of(state, locate)), None)
     if state.kind == "waiting" or is_victim(state):  # whether its peer has gone yet is a matter of time
         wait = waiting_in(state.frames)
         return Outcome("waiting", wait.call.name if wait else "", line)

@@ -3,53 +3,50 @@
 import json
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from diagdist.model import stacks
 from diagdist.reduce.runs import Ending, Runner, Unfit
-from diagdist.report.sanitize import one_line
 
-FILE_VARIABLE = "DIAGDIST_DRIVER"
+FILE_VARIABLE = "DIAGDIST_DRIVER"  # for which the plugin describes its one test (see testing/driver.py)
+
+
+@dataclass(frozen=True)
+class MarkedTest:
+    command: list[str]  # that runs it without pytest
+    report: str  # pytest's, of its failure
+
+    def has_failed_like(self, ending: Ending) -> bool:
+        sites = (stacks.own_frame(state.frames) for state in ending.states)
+        places = (rf"{re.escape(Path(site.file).name)}\W+(line )?{site.line}\b" for site in sites if site)
+        return any(re.search(place, self.report) for place in places)
 
 
 def is_pytest(command: Sequence[str]) -> bool:
     return any(os.path.basename(word) in ("pytest", "py.test") for word in command)
 
 
-def as_job(
-    runner: Runner, command: Sequence[str], variables: Mapping[str, str], deadline: float
-) -> tuple[list[str], Callable[[Ending], None]]:
-    """The command, and a check that its failure is the test's. This runs the test once. Raises Unfit."""
+def run(runner: Runner, command: Sequence[str], variables: Mapping[str, str], deadline: float) -> MarkedTest:
+    """Once, under pytest. Raises Unfit."""
     answer = runner.sandbox.records / "test.json"
     flags = runner.sandbox.with_all_files(os.getcwd())
     output = runner.output_of(flags, command, {**variables, FILE_VARIABLE: str(answer)}, deadline)
     if not answer.exists():
-        raise Unfit(
-            f"pytest ran no test with diagdist's marker. It ended with: {one_line(output[-300:], 300)}"
-        )
+        raise Unfit("pytest ran no test with diagdist's marker", output)
     test = json.loads(answer.read_bytes())
     if "problem" in test:
         raise Unfit(test["problem"])
-    driver = runner.sandbox.records / "driver.py"
-    driver.write_text(test["source"], encoding="utf-8")
-
-    def check(ending: Ending) -> None:
-        sites = [stacks.own_frame(state.frames) for state in ending.states if state.kind != "finished"]
-        if not any(
-            site and re.search(rf"{re.escape(Path(site.file).name)}\W+(line )?{site.line}\b", test["report"])
-            for site in sites
-        ):
-            raise Unfit("without pytest, the test does not fail at the same line")
-
-    torchrun = [test["python"], "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    path = f"PYTHONPATH={os.pathsep.join(test['path'])}"
-    return [
-        "sh",
-        "-c",
-        'export "$0:$PYTHONPATH"; exec "$@"',
-        path,
-        *torchrun,
+    settings = command[
+        : next(place for place, word in enumerate(command) if word != "env" and "=" not in word)
+    ]
+    with_path = ["sh", "-c", 'export PYTHONPATH="$PYTHONPATH:$0"; exec "$@"', os.pathsep.join(test["path"])]
+    torchrun = [
+        test["python"],
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
         f"--nproc-per-node={test['size']}",
-        str(driver),
-    ], check
+    ]
+    return MarkedTest([*settings, *with_path, *torchrun, runner.save(test["source"])], test["report"])

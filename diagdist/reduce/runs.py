@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import select
 import shutil
 import subprocess
@@ -28,6 +27,7 @@ from diagdist.model.report import Frame, NodeView, RankState
 from diagdist.processes import records
 from diagdist.processes.records import Records
 from diagdist.recorder import live
+from diagdist.reduce.launch import Launch
 from diagdist.reduce.sandbox import Flags, Sandbox
 
 _PARTS = (Part.CRASHES, Part.FAILURES, Part.CALLS)
@@ -40,6 +40,10 @@ _OUTPUT_BYTES = 100_000
 
 class Unfit(Exception):
     """The reason why the job cannot be reduced."""
+
+    def __init__(self, reason: str, output: str = "") -> None:
+        super().__init__(reason)
+        self.output = output
 
 
 class OutOfTime(Exception):
@@ -55,7 +59,7 @@ class Ending:
     histories: tuple[record.History, ...] = ()
     size: int = 0
     seconds: float = 0.0
-    facts: Mapping[str, Any] = field(default_factory=dict)  # see agent/trial/observer.py
+    launch: Launch = field(default_factory=Launch)
     trace: Sequence[Any] = ()  # see agent/trial/tracer.py
     output: str = ""
 
@@ -90,7 +94,15 @@ class Runner:
         self.sandbox, self._folder = sandbox, sandbox.records / "records"
         self._records, self._log = Records(self._folder), sandbox.records / "output"
         self._server: subprocess.Popen[bytes] | None = None
+        self._saved = 0
         self._folder.mkdir()
+
+    def save(self, source: str) -> str:
+        """Returns its path. Each has a name of its own, since what is read of a source file is cached."""
+        self._saved += 1
+        path = self.sandbox.records / f"job{self._saved}.py"
+        path.write_text(source, encoding="utf-8")
+        return str(path)
 
     def run(
         self, flags: Flags, command: Sequence[str], variables: Mapping[str, str], deadline: float
@@ -180,7 +192,7 @@ class Runner:
         if not select.select([self._server.stdout], [], [], patience)[0]:
             raise OutOfTime
         if not (answer := self._server.stdout.readline()):
-            raise Unfit(f"its Python does not run without the project: {self._output()[-300:].strip()}")
+            raise Unfit("its Python does not run without the project", self._output())
         return json.loads(answer)
 
     def _clear(self) -> None:
@@ -226,7 +238,11 @@ class Runner:
         )
         trace = list(map(json.loads, lines))
         return replace(
-            ending, seconds=time.monotonic() - began, facts=facts, trace=trace, output=self._output()
+            ending,
+            seconds=time.monotonic() - began,
+            launch=Launch(**facts),
+            trace=trace,
+            output=self._output(),
         )
 
     def _output(self) -> str:
@@ -270,9 +286,3 @@ def _processor_seconds(pid: int) -> float:
         with contextlib.suppress(psutil.Error):
             total += sum(process.cpu_times()[:4])
     return total
-
-
-def is_installed(path: str, prefixes: Sequence[str]) -> bool:
-    """Whether a file or a folder is Python's own or a library's, and not the project's."""
-    is_standard = any(re.match(rf"{re.escape(prefix)}/lib(64)?/python", path) for prefix in prefixes)
-    return is_standard or bool(re.search(r"/(site|dist)-packages(/|$)", path))

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import itertools
 import math
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from dataclasses import dataclass, replace
 from diagdist.model.report import Frame
 from diagdist.reduce import cuts, failure, script, standalone, trace, tree, unused
 from diagdist.reduce.cuts import Context, Cut
-from diagdist.reduce.failure import Failure, Locate
+from diagdist.reduce.failure import Failure, Locate, Run
 from diagdist.reduce.runs import Ending, OutOfTime, Runner, Unfit
 from diagdist.reduce.script import Script
 from diagdist.reduce.trace import Trace
@@ -33,21 +34,15 @@ _BOLD_CUTS: tuple[Cut, ...] = (
     cuts.inline_variable,
     cuts.simplify,
 )
+_OUTPUT = re.compile(r"(print|log|logger|logging|shutil|wandb|torch\.save|os\.(remove|unlink|system))\b")
+
+Show = Callable[[int, int, int], None]  # gets the lines, the ranks and the trials so far
 
 
 @dataclass(frozen=True)
 class Program:
     body: Body
     size: int  # of its world
-
-
-@dataclass(frozen=True)
-class _Run:
-    ending: Ending
-    locate: Locate
-
-    def stacks(self) -> list[list[int]]:
-        return [failure.stack_of(state, self.locate) for state in self.ending.states]
 
 
 def locator(written: Script, path: str) -> Locate:
@@ -65,21 +60,14 @@ def around(body: Body, keys: Sequence[int]) -> set[int]:
 
 class Search:
     def __init__(
-        self,
-        runner: Runner,
-        original: Failure,
-        seconds: float,
-        deadline: float,
-        show: Callable[[int, int, int], None],
+        self, runner: Runner, original: Failure, seconds: float, deadline: float, show: Show
     ) -> None:
-        """`seconds` is what the original took. `show` gets the lines, the ranks and the trials so far."""
+        """`seconds` is what the original took."""
         self._runner, self._original, self._deadline, self._show = runner, original, deadline, show
         self._patience = 2 * seconds
         self.trials = 0
-        self.steps: list[
-            Program
-        ] = []  # each has failed in the same way several times, and the last is the best
-        self.best: Program | None = None
+        self.steps: list[Program] = []  # each has failed in the same way several times
+        self._best: Program | None = None
         self._needed: set[int] = set()  # the statements that the ranks are in, and those around them
         self._useful: set[int] = set()  # they look unused, and are not
         self._tried: set[str] = set()
@@ -87,8 +75,9 @@ class Search:
         self._repeats = 1
         self._least_work = math.inf
 
-    def begin(self, program: Program, traced: Trace, stacks: Sequence[Sequence[int]]) -> None:
-        """Make it stand alone. `traced` and `stacks` are from a run with the project's files. Raises Unfit."""
+    def begin(self, program: Program, run: Run) -> None:
+        """Make it stand alone. `run` is a traced one, with the project's files. Raises Unfit."""
+        traced, stacks = Trace(run.ending, program.body), run.stacks()
         failing = around(program.body, [key for stack in stacks for key in stack])
         body = standalone.without_listings(standalone.only_what_ran(program.body, traced), traced, failing)
         outcomes = self._original.outcomes
@@ -119,10 +108,15 @@ class Search:
                 before = tree.unparse(self._program.body)
                 self._round(is_bold)
 
+    def best_first(self) -> list[Program]:
+        """And two longer ones, in case it fails otherwise in fresh processes."""
+        earlier = [each for each in self.steps if each is not self._best]
+        return [self._program, *earlier[len(earlier) // 2 :][:1], *earlier[:1]]
+
     @property
     def _program(self) -> Program:
-        assert self.best
-        return self.best
+        assert self._best
+        return self._best
 
     def _is_worth(self, is_bold: bool) -> bool:
         lines = script.render(self._program.body, self._program.size).lines
@@ -133,23 +127,16 @@ class Search:
         self._try(standalone.only_what_ran(self._program.body, traced))
         if self._original.is_hang:  # an exception must come at the same step
             self._cut_each(cuts.shorten_loop, traced)
-        statements = list(tree.walk(self._program.body))
-        self._try_together(
-            [(tree.key(each), [new]) for each in statements if (new := cuts.without_annotations(each))]
-        )
-        self._try_together(
-            [
-                (tree.key(each), [])
-                for each in statements
-                if _only_prints(each) and tree.key(each) not in self._needed
-            ]
-        )
+        self._change_all(cuts.without_annotations)
+        # First, so that they are gone even if the time runs out.
+        output = [tree.key(each) for each in tree.walk(self._program.body) if _is_output(each)]
+        self._try_together([(key, []) for key in output if key not in self._needed])
         self._drop_unused()
         if is_bold:
-            statements = [each for each in tree.walk(self._program.body) if self._may_fold(each)]
-            self._try_together(
-                [(tree.key(each), [new]) for each in statements if (new := cuts.folded(each, traced))]
-            )
+            raising = {
+                each.line for each in self._original.outcomes if each.kind == "raised"
+            }  # stays as written
+            self._change_all(lambda each: None if tree.key(each) in raising else cuts.folded(each, traced))
             self._drop_unused()
         for cut in _BOLD_CUTS if is_bold else _GENTLE_CUTS:
             self._cut_each(cut, traced)
@@ -157,11 +144,9 @@ class Search:
             self._confirm()
         self._fewer_ranks()
 
-    def _may_fold(self, statement: ast.stmt) -> bool:
-        """The line that raises stays as its author wrote it."""
-        return not any(
-            each.line == tree.key(statement) and each.kind == "raised" for each in self._original.outcomes
-        )
+    def _change_all(self, change: Callable[[ast.stmt], ast.stmt | None]) -> None:
+        changed = ((tree.key(each), change(each)) for each in tree.walk(self._program.body))
+        self._try_together([(key, [new]) for key, new in changed if new])
 
     def _cut_each(self, cut: Cut, traced: Trace) -> None:
         """From the end, so that a value's users go before it. A block is tried before what is in it."""
@@ -180,8 +165,12 @@ class Search:
     def _drop_unused(self) -> None:
         if self._try(unused.without(self._program.body, self._needed | self._useful)):
             return
-        while changes := list(unused.find(self._program.body, self._needed | self._useful)):
-            self._useful.update(self._try_together(changes))
+        before = None
+        while before is not self._program:
+            before = self._program
+            self._useful.update(
+                self._try_together(list(unused.find(before.body, self._needed | self._useful)))
+            )
 
     def _try_together(self, changes: Sequence[tuple[int, Body]]) -> list[int]:
         """As many of them as can be made. Returns the keys of the others."""
@@ -202,33 +191,36 @@ class Search:
 
     def _count_turns(self) -> None:
         """An exception that came at the fourth step and now comes at the first has another reason."""
-        run = None if self._original.is_hang else self._run(self._program, trace.tracing(self._program.body))
-        for state, standing, stack in (
-            zip(run.ending.states, run.ending.standings, run.stacks(), strict=True) if run else ()
+        if self._original.is_hang or not (
+            run := self._run(self._program, trace.tracing(self._program.body), slack=5)
         ):
+            return
+        for state, standing, stack in zip(run.ending.states, run.ending.standings, run.stacks(), strict=True):
             counts = dict(standing.counts)
             repeated = [(key, counts[key]) for key in reversed(stack) if counts.get(key, 0) > 1]
-            if state.kind == "raised" and repeated and not self._counted:
+            if state.kind == "raised" and repeated:
                 self._counted = repeated[0]
+                return
 
     def _trace(self) -> Trace:
         run = self._run(self._program, trace.tracing(self._program.body), slack=5)
-        if run and self._is_alike(run):
+        if run and run.is_like(self._original):
             return Trace(run.ending, self._program.body)
         return Trace(Ending(), [])
 
     def _confirm(self) -> None:
         """A program without its seed may have failed by luck. Then go back, and ask more of each trial."""
-        if self.best is self.steps[-1]:
+        if self._best is self.steps[-1]:
             return
         if all(self._fails_alike(self._program) for _ in range(_REPEATS - 1)):
             self.steps.append(self._program)
         else:
-            self.best, self._repeats = self.steps[-1], self._repeats + 2
+            self._best, self._repeats = self.steps[-1], self._repeats + 2
             self._tried.clear()
             self._fails_alike(self._program)
 
     def _try(self, body: Body) -> bool:
+        body = script.with_own_paths(body)  # a value that was written out may be a path
         old, source = tree.unparse(self._program.body), tree.unparse(body)
         if source == old or source in self._tried:
             return False
@@ -244,47 +236,39 @@ class Search:
         counted = self._counted[0] if self._counted else None
         for _ in range(times):
             run = self._run(program, trace.counting(program.body, counted))
-            if not (run and self._is_alike(run)):
+            if not (run and run.is_like(self._original)):
                 return False
             # Cutting a setting can bring back a large default, with the same failure and a far slower trial.
             if run.ending.work > 2 * self._least_work + 0.3 * program.size:
                 return False
-            if self._counted and not any(
-                list(self._counted) in map(list, each.counts) for each in run.ending.standings
-            ):
+            counts = {(key, count) for each in run.ending.standings for key, count in each.counts}
+            if self._counted and self._counted not in counts:
                 return False
+        assert run
         self._accept(program, run)
         return True
 
-    def _accept(self, program: Program, run: "_Run | None") -> None:
-        assert run
-        self.best = program
+    def _accept(self, program: Program, run: Run) -> None:
+        self._best = program
         self._patience = max(3 * run.ending.seconds + 2, 0.8 * min(self._patience, 10))
         self._least_work = min(self._least_work, run.ending.work)
         self._needed = around(program.body, list(itertools.chain(*run.stacks())))
         self._show(script.render(program.body, program.size).lines, program.size, self.trials)
 
-    def _is_alike(self, run: _Run) -> bool:
-        return failure.of(run.ending, run.locate).is_like(self._original)
-
-    def _run(self, program: Program, body: Body, slack: float = 1) -> _Run | None:
+    def _run(self, program: Program, body: Body, slack: float = 1) -> Run | None:
         seconds = min(slack * self._patience, self._deadline - time.monotonic())
         if seconds <= 0:
             raise OutOfTime
         self.trials += 1
-        # Each has a name of its own, since what is read of a source file is cached.
-        written, path = (
-            script.render(body, program.size),
-            self._runner.sandbox.records / f"job{self.trials}.py",
-        )
-        locate = locator(written, str(path))
-        path.write_text(written.text, encoding="utf-8")
+        written = script.render(body, program.size)
+        path = self._runner.save(written.text)
+        locate = locator(written, path)
         ending = self._runner.trial(
-            str(path), program.size, seconds, lambda each: self._is_alike(_Run(each, locate))
+            path, program.size, seconds, lambda each: Run(each, locate).is_like(self._original)
         )
         if ending is None and time.monotonic() >= self._deadline:
             raise OutOfTime
-        return _Run(ending, locate) if ending else None
+        return Run(ending, locate) if ending else None
 
     def _repaired(self, program: Program, traced: Trace, failing: set[int]) -> Program:
         """Wherever it now fails for want of the project, put in what that statement gave in the real run."""
@@ -295,7 +279,7 @@ class Search:
             run = self._run(program, program.body)
             if run is None:
                 break
-            if self._is_alike(run):
+            if run.is_like(self._original):
                 self._accept(program, run)
                 return program
             outcomes = failure.of(run.ending, run.locate).outcomes
@@ -338,7 +322,6 @@ def _with_blocks_of(present: ast.stmt, new: Body) -> Body:
     return [merged]
 
 
-def _only_prints(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and ast.unparse(statement).startswith(
-        ("print(", "logger.", "logging.", "log.")
-    )
+def _is_output(statement: ast.stmt) -> bool:
+    """Whether it only prints, saves or deletes."""
+    return isinstance(statement, ast.Expr) and bool(_OUTPUT.match(ast.unparse(statement)))

@@ -32,6 +32,7 @@ RIGHT = {  # what the result must say
     "checkpointed_and_compiled": "6 replicated parameters",
     "turns_as_root": "16 collectives",
     "join": "replicas under join()",
+    "stages_of_one_shape_with_a_warm_up": "over 4 steps",
     "ensemble": "neither DDP nor a DTensor",
     "tensor_parallel": "1 replicated parameter, 16 tensor-parallel inputs",
     "hybrid": "4 replicated parameters, 8 data-parallel inputs",
@@ -40,6 +41,7 @@ WRONG = {  # the number of ranks, the cause, the culprits, and what the finding 
     "bypass": (2, "replicas-diverged", (), "after step 0, first.weight and 3 more", "went around DDP"),
     "no_sync": (2, "replicas-diverged", (), "under no_sync()"),
     "no_ddp": (2, "replicas-diverged", (), "in no DDP"),
+    "by_hand": (2, "replicas-diverged", (), "after step 0, last.bias came", "in no DDP"),
     "rate": (3, "replicas-diverged", (2,), "after step 4", "0.1 on ranks 0, 1 and 0.05 on rank 2"),
     "load": (3, "replicas-diverged", (2,), "before step 2, last.weight and 1 more", "a later load"),
     "unfrozen": (2, "replicas-diverged", (), "after step 3, first.weight", "unfrozen"),
@@ -96,7 +98,7 @@ def test_a_wrong_job_gets_its_one_fault(seen):
         said = f"{root.summary} {lines[root.site.line - 1] if root.site else ''}"
         assert problems_of(seen[f"wrong_{name}"]) == [(cause, culprits)], (name, said)
         assert all(word in said for word in words), (name, said)
-        assert root.is_likely == (name == "no_ddp")
+        assert root.is_likely == (name in ("no_ddp", "by_hand"))
 
 
 def test_the_verdict_is_the_same_through_the_store(seen):

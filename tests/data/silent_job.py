@@ -180,6 +180,14 @@ def right_join():
             train(model, optimizer, torch.randn(3 + dist.get_rank(), 2, 6).add(dist.get_rank()).unbind())
 
 
+def right_stages_of_one_shape_with_a_warm_up():
+    net = Net()
+    net.mask = nn.Parameter(torch.tensor([-torch.inf]), requires_grad=False)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0)
+    data = torch.randn(4, 3, 6).add(dist.get_rank()).unbind()
+    train(net, optimizer, data, after_step=lambda *_: optimizer.param_groups[0].update(lr=0.1))
+
+
 def right_ensemble():
     torch.manual_seed(dist.get_rank())
     train(Net())
@@ -206,6 +214,14 @@ def wrong_no_sync():
 
 def wrong_no_ddp():
     train(Net())
+
+
+def wrong_by_hand():
+    net = Net()
+    train(
+        net,
+        before_step=lambda *_: average(each.grad for each in net.parameters() if each is not net.last.bias),
+    )
 
 
 def wrong_rate():

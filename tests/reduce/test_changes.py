@@ -6,6 +6,7 @@ import pytest
 
 from diagdist.reduce import script, tree, unused
 from diagdist.reduce.failure import Failure, Outcome
+from diagdist.reduce.launch import Launch
 from diagdist.report.redaction import secret_hider
 
 
@@ -47,6 +48,19 @@ def test_a_name_or_an_attribute_that_has_gone_is_seen_without_a_trial():
 )
 def test_no_path_leads_out_of_the_scripts_folder(source, confined):
     assert tree.unparse(script.with_own_paths(tree.parse(source))) == (confined or source)
+
+
+def test_the_script_takes_no_variable_from_its_readers_machine():
+    launch = Launch(
+        script="a.py", variables={"OUT_DIR": "/runs", "RANK": "0", "NCCL_DEBUG": "INFO", "OTHER": "1"}
+    )
+    source = "run(os.environ['OUT_DIR'], os.getenv('SCRATCH', 'x'), os.environ.get('NO'), os.environ['RANK'])"
+    lines = tree.unparse(launch.written_into(tree.parse(source))).splitlines()
+    assert lines[1:] == [
+        "os.environ['NCCL_DEBUG'] = 'INFO'",
+        "os.environ['OUT_DIR'] = '/runs'",
+        "run('/runs', 'x', None, os.environ['RANK'])",
+    ]
 
 
 def test_secrets_are_hidden_and_code_is_not(monkeypatch):

@@ -102,7 +102,7 @@ def test_a_job_that_cannot_be_reduced_gets_the_reason(tmp_path, bug, reason):
 
 def test_a_command_with_no_ranks_gets_the_reason(tmp_path):
     run = reduced(tmp_path, "sh", "-c", "echo no such launcher; exit 2")
-    assert (run.code, "started no rank" in run.out, "no such launcher" in " ".join(run.out.split())) == (
+    assert (run.code, "started no rank" in run.out, "no such launcher" in run.err) == (
         1,
         True,
         True,

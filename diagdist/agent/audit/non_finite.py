@@ -14,7 +14,7 @@ from .journal import Journal, Site, is_own, own_site, site
 
 _MAX_CHECKS = 50_000  # between two looks
 _MAX_PASSING = 50  # facts about those that have not lasted
-_STUCK_PASSES = 10  # with a loss that is not finite, and no step between them
+_STUCK_PASSES = 10  # with a loss that is NaN, and no step between them
 
 
 class _Place(NamedTuple):
@@ -74,7 +74,7 @@ class NonFinite:
         if not self._journal.step:  # no step has shown yet which infinities belong to a mask
             bad = [number for number in bad if math.isnan(values[number])] or bad
         place, order = checks[bad[0]][0], bad[0]
-        self._bad_passes += sum(checks[number][0].kind == "loss" for number in spread)
+        self._bad_passes += sum(checks[n][0].kind == "loss" and math.isnan(values[n]) for n in spread)
         if self._first is None or place.kind != "gradient":  # or else it comes of the loss just before
             self._first = {
                 "step": self._journal.step,
@@ -96,7 +96,8 @@ class NonFinite:
                 if (values := tensors.local(each)) is not None
             ]
         totals = tensors.fetch([tensors.total(each) for each in parameters])
-        if any(value is not None and not math.isfinite(value) for value in totals):
+        bad = [value for value in totals if value is not None and not math.isfinite(value)]
+        if any(first or math.isnan(value) for value in bad):  # a parameter may be a mask, with infinities
             self._write(first or {"step": self._journal.step, "kind": "step"}, has_lasted=True)
 
     def _write(self, fact: dict[str, Any], has_lasted: bool) -> None:
