@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from diagdist.reduce import tree
+from diagdist.reduce.standalone import EXIT
 from diagdist.reduce.trace import Trace
 from diagdist.reduce.tree import Body
 
@@ -14,7 +15,6 @@ from diagdist.reduce.tree import Body
 _KEPT_KEYWORDS = re.compile(r"backend|accelerator|max_|limit_|num_train|.*epochs|.*steps")
 _COUNT = re.compile(r"range\((?P<count>\d+)\)")
 _SLICE = re.compile(r"itertools\.islice\((?P<all>.*), (?P<count>\d+)\)")
-_KEPT_CALLS = ("sys.exit()",)
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ Cut = Callable[[ast.stmt, Context], Iterator[Body]]
 
 def delete(statement: ast.stmt, context: Context) -> Iterator[Body]:
     is_kept = isinstance(statement, (*tree.IMPORTS, ast.Pass)) or tree.key(statement) in context.needed
-    if not is_kept and not (isinstance(statement, ast.Expr) and ast.unparse(statement) in _KEPT_CALLS):
+    if not is_kept and not (isinstance(statement, ast.Expr) and ast.unparse(statement) == EXIT):
         yield context.with_(statement)
 
 

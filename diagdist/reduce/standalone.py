@@ -8,6 +8,7 @@ from diagdist.reduce import tree
 from diagdist.reduce.trace import Trace
 from diagdist.reduce.tree import Body
 
+EXIT = "sys.exit()"
 _LISTINGS = ("glob", "iglob", "rglob", "walk", "listdir", "scandir", "iterdir", "exists", "isfile", "isdir")
 _QUESTIONS = (
     "is",
@@ -31,7 +32,7 @@ def only_what_ran(body: Body, trace: Trace) -> Body:
     def kept(block: Body) -> Body:
         result: Body = []
         for statement in block:
-            if trace.never_ran(statement) and not _is_yield(statement):
+            if trace.never_ran(statement) and not _must_stay(statement):
                 continue
             if (
                 isinstance(statement, ast.If)
@@ -48,8 +49,11 @@ def only_what_ran(body: Body, trace: Trace) -> Body:
     return tree.edit(kept(body), {})
 
 
-def _is_yield(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, (ast.Yield, ast.YieldFrom))
+def _must_stay(statement: ast.stmt) -> bool:
+    """Our own exit, and a `yield`, which makes its function a generator."""
+    if not isinstance(statement, ast.Expr):
+        return False
+    return isinstance(statement.value, (ast.Yield, ast.YieldFrom)) or ast.unparse(statement) == EXIT
 
 
 def _is_decided(branch: ast.If, trace: Trace) -> bool:
@@ -107,7 +111,7 @@ def with_exit_after(body: Body, key: int) -> Body:
         statement = tree.in_place_of(statement, ast.unparse(statement.value))
     elif isinstance(statement, ast.Raise) or any(tree.blocks(statement)):
         return body
-    return tree.edit(body, {key: [statement, *tree.parse("sys.exit()")]})
+    return tree.edit(body, {key: [statement, *tree.parse(EXIT)]})
 
 
 def without_listings(body: Body, trace: Trace, failing: Collection[int]) -> Body:
