@@ -67,7 +67,10 @@ class Reducer:
     def _reduce(self, command: Sequence[str]) -> tuple[str, str]:
         """Returns what was done, and the script."""
         project, original = self._run_twice(command)
-        program = Program(self._first.launch.written_into(project.gathered()), self._first.size)
+        body = self._first.launch.written_into(project.gathered())
+        program = Program(
+            marked_test.without_pytest(body) if marked_test.is_pytest(command) else body, self._first.size
+        )
         self._say(f"running it as one file, of {counted(project.lines, 'line')}")
         traced = self._run_traced(program, original)
         for_confirming = min(1.5 * self._first.seconds, (self._deadline - time.monotonic()) / 2)

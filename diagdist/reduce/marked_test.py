@@ -1,5 +1,7 @@
 """Turn one pytest test that has diagdist's marker into a command for torchrun."""
 
+import ast
+import copy
 import json
 import os
 import re
@@ -8,9 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from diagdist.model import stacks
+from diagdist.reduce import tree
 from diagdist.reduce.runs import Ending, Runner, Unfit
+from diagdist.reduce.tree import Body
 
 FILE_VARIABLE = "DIAGDIST_DRIVER"  # for which the plugin describes its one test (see testing/driver.py)
+_MARK = re.compile(r"(pytest\.)?(fixture\b|mark\.)")
 
 
 @dataclass(frozen=True)
@@ -50,3 +55,21 @@ def run(runner: Runner, command: Sequence[str], variables: Mapping[str, str], de
         f"--nproc-per-node={test['size']}",
     ]
     return MarkedTest([*settings, *with_path, *torchrun, runner.save(test["source"])], test["report"])
+
+
+def without_pytest(body: Body) -> Body:
+    """With plain functions for the tests and the fixtures."""
+
+    def unwrapped(node: ast.AST) -> ast.AST | None:
+        return node.value if isinstance(node, ast.Attribute) and node.attr == "__wrapped__" else None
+
+    changes: dict[int, Body] = {}
+    for statement in tree.walk(body):
+        if isinstance(statement, tree.DEFINITIONS):
+            plain = copy.copy(statement)
+            plain.decorator_list = [
+                each for each in plain.decorator_list if not _MARK.match(ast.unparse(each))
+            ]
+            changes[tree.key(statement)] = [plain]
+    body = tree.edit(body, changes)
+    return tree.replaced_everywhere(body, unwrapped)

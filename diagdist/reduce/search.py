@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from diagdist.model.report import Frame
@@ -252,7 +252,8 @@ class Search:
         self._best = program
         self._patience = max(3 * run.ending.seconds + 2, 0.8 * min(self._patience, 10))
         self._least_work = min(self._least_work, run.ending.work)
-        self._needed = around(program.body, list(itertools.chain(*run.stacks())))
+        lines = list(itertools.chain(*run.stacks()))
+        self._needed = around(program.body, [*lines, *_under_test(program.body, lines)])
         self._show(script.render(program.body, program.size).lines, program.size, self.trials)
 
     def _run(self, program: Program, body: Body, slack: float = 1) -> Run | None:
@@ -300,6 +301,22 @@ class Search:
             replaced.add(key)
             program = replace(program, body=body)
         raise Unfit(f"it needs the project's files. Without them, and with made-up data, it {problem}")
+
+
+def _under_test(body: Body, lines: Sequence[int]) -> Iterator[int]:
+    """The calls that are given what a failing `assert` looks at. One may be wrong by changing nothing."""
+    statements = list(tree.walk(body))
+    tests = [each.test for each in statements if isinstance(each, ast.Assert) and tree.key(each) in lines]
+    asserted = tree.loaded(tree.nodes(tests))
+    for statement in statements:
+        if (
+            isinstance(statement, ast.Expr)
+            and isinstance(statement.value, ast.Call)
+            and not _is_output(statement)
+        ):
+            given = {tree.chain(each) for each in statement.value.args}
+            if given & asserted:
+                yield tree.key(statement)
 
 
 def _last_first(body: Body) -> list[int]:

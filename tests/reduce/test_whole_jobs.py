@@ -134,6 +134,6 @@ def test_a_test_with_the_marker(tmp_path):
     )
     assert run.code == 0, run
     source = (tmp_path / "out/repro/job.py").read_text()
-    assert "pytest" not in source and "started" not in source
+    assert "ReduceOp.MAX" in source and "pytest" not in source and "started" not in source
     assert "torch.ones" in (tmp_path / "out/report.md").read_text()
     assert "AssertionError" in run_alone(source, tmp_path).err

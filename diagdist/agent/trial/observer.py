@@ -43,8 +43,10 @@ class Observer:
 
     def _on_leaving(self, code: Any = None) -> None:
         """Nothing else tells an `atexit` function that the exit is a failure."""
-        self._leaving = SystemExit(code)
-        raise self._leaving
+        leaving = SystemExit(code)
+        if not (code and self._leaving and self._leaving.__context__):  # multiprocessing exits once more
+            self._leaving = leaving
+        raise leaving
 
     def _on_exit(self, code: int) -> None:
         if not code:
