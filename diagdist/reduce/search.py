@@ -102,11 +102,12 @@ class Search:
         self._fewer_ranks()
         self._confirm()
         self._count_turns()
-        for is_bold in (True,) if self._original.is_hang else (False, True):
-            before = None
-            while self._is_worth(is_bold) and before != tree.unparse(self._program.body):
-                before = tree.unparse(self._program.body)
-                self._round(is_bold)
+        is_bold, before = self._original.is_hang, None
+        while before != (tree.unparse(self._program.body), is_bold):
+            before = tree.unparse(self._program.body), is_bold
+            self._round(is_bold)
+            lines = script.render(self._program.body, self._program.size).lines
+            is_bold = self._original.is_hang or lines > _SHORT_ENOUGH
 
     def best_first(self) -> list[Program]:
         """And two longer ones, in case it fails otherwise in fresh processes."""
@@ -117,10 +118,6 @@ class Search:
     def _program(self) -> Program:
         assert self._best
         return self._best
-
-    def _is_worth(self, is_bold: bool) -> bool:
-        lines = script.render(self._program.body, self._program.size).lines
-        return not is_bold or self._original.is_hang or lines > _SHORT_ENOUGH
 
     def _round(self, is_bold: bool) -> None:
         traced, self._useful = self._trace(), set()
