@@ -37,7 +37,9 @@ def stand_in(folder, names, script):
     folder.mkdir(exist_ok=True)
     action = {
         "name": folder.name,
-        "inputs": {name: {} for name in names.split()},
+        "inputs": {
+            name: {"default": "${{ github.token }}"} if name == "token" else {} for name in names.split()
+        },
         "runs": {"using": "composite", "steps": [step]},
     }
     (folder / "action.yml").write_text(json.dumps(action))
@@ -53,7 +55,8 @@ def main(scratch, act, wheelhouse, python, uv_folder, event):
         shutil.copy(CHECKOUT / name, scratch / "tool" / name)
     local = {"OWNER/diagdist@main": scratch / "tool"}
     steps = "".join(
-        (CHECKOUT / name).read_text() for name in ("action.yml", ".github/workflows/distributed.yml")
+        (CHECKOUT / name).read_text()
+        for name in ("action.yml", ".github/workflows/distributed.yml", "docs/audit.md")
     )
     for use, name in set(re.findall(r"uses: ([\w-]+/([\w-]+)@\w+)", steps)):
         stand_in(scratch / name, *STAND_INS[name])

@@ -59,6 +59,18 @@ def without_annotations(statement: ast.stmt) -> ast.stmt | None:
     return new
 
 
+def apart(statement: ast.stmt) -> Body | None:
+    """`a, b = x, y` as two statements, of which one may go."""
+    if not (isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Tuple)):
+        return None
+    targets, values = getattr(statement.targets[0], "elts", ()), statement.value.elts
+    read = {tree.chain(node) for node in tree.nodes(values)}
+    if len(targets) != len(values) or any(ast.unparse(each) in read for each in targets):
+        return None
+    pairs = zip(targets, values, strict=True)
+    return tree.parse("\n".join(f"{ast.unparse(target)} = ({ast.unparse(value)})" for target, value in pairs))
+
+
 def folded(statement: ast.stmt, trace: Trace) -> ast.stmt | None:
     """With the numbers and strings that it looks up written out, if they were always the same."""
     constants = {
@@ -156,6 +168,8 @@ def _smaller(node: ast.AST, is_failing: bool) -> Iterator[ast.AST]:
         droppable = [each for each in node.keywords if not _KEPT_KEYWORDS.match(each.arg or "")]
         if not is_failing:
             yield from (each for each in node.args[:1] if not isinstance(each, (ast.Constant, ast.Starred)))
+            if node.args and re.search("loss|entropy|criterion", ast.unparse(node.func)):
+                yield tree.expression(f"({ast.unparse(node.args[0])}).sum()")
             if isinstance(node.func, ast.Attribute) and not tree.chain(node.func):
                 yield node.func.value
         if len(droppable) > 1:

@@ -120,6 +120,8 @@ class Search:
         return self._best
 
     def _round(self, is_bold: bool) -> None:
+        free = [each for each in tree.walk(self._program.body) if tree.key(each) not in self._needed]
+        self._try_together([(tree.key(each), parts) for each in free if (parts := cuts.apart(each))])
         traced, self._useful = self._trace(), set()
         self._try(standalone.only_what_ran(self._program.body, traced))
         if self._original.is_hang:  # an exception must come at the same step
