@@ -29,6 +29,9 @@ Flags = list[str]
 
 
 class Sandbox:
+    records: Path
+    _program: str
+
     def __init__(self, records: Path) -> None:
         """`records` is the one folder that a command can really write. Raises UsageError if there is no guard."""
         if sys.platform != "linux":
