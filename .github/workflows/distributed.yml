@@ -144,8 +144,8 @@ jobs:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix || '{"include":[{"id":"none","os":"ubuntu-24.04"}]}') }}
     runs-on: ${{ matrix.runs-on || matrix.os }}
-    container: # zizmor: ignore[unpinned-images]
-      image: ${{ startsWith(matrix.os, 'ubuntu') && inputs.container || '' }}
+    container:
+      image: ${{ startsWith(matrix.os, 'ubuntu') && inputs.container || '' }} # zizmor: ignore[unpinned-images]
       options: ${{ inputs.container-options }}
     continue-on-error: ${{ matrix.allow-failure || false }}
     timeout-minutes: 120

@@ -233,6 +233,21 @@ def test_each_test_has_the_most_ranks_that_exchanged_data(cell):
     assert "5 tests crossed ranks" in markdown.render(grid.merge([report]))
 
 
+@pytest.mark.torch
+def test_the_grid_offers_to_reduce_only_a_test_that_has_the_marker(cell):
+    tests = """
+        import pytest
+        @pytest.mark.distributed(world_size=2)
+        def test_marked(): raise KeyError
+        def test_plain(): raise ValueError
+    """
+    merged = grid.merge([cell(tests, command=f"RUN_SLOW=1 {PYTEST}")])
+    commands = [command for group in grid.groups(merged) for command in boundary.reduce_commands(group)]
+    assert commands == [
+        "diagdist reduce --out reduced -- env RUN_SLOW=1 python -m pytest test_it.py::test_marked"
+    ]
+
+
 def test_a_cell_in_which_no_test_crossed_ranks_warns(cell, another_torch):
     report = cell(f"import torch\n{PASSES}", command=f"{another_torch} {PYTEST}", own=(PYTHON, "2.4.1"))
     assert (problems(report), "0 tests crossed ranks" in shown(report)) == ({"matrix.ranks": "warn"}, True)
