@@ -138,7 +138,6 @@ def test_the_grid_shows_both_boundaries():
 
 
 def test_the_launcher_of_2_3_1_crashes_on_python_3_12(tmp_path):
-    """`run` is left out: its agent calls os.getppid(), which on this Python needs a function that Wine 8 lacks."""
     python = windows_python("2.3.1", python="3.12")
     run = on_windows(python, "-m", "diagdist", "doctor", "--format=json", "--only=launch.standalone")
     assert run.roots == [("fail", "python312-c10d-segfault")]
@@ -146,3 +145,8 @@ def test_the_launcher_of_2_3_1_crashes_on_python_3_12(tmp_path):
     job = (*TORCHRUN, "--standalone", tmp_path / "job.py")
     (tmp_path / "job.log").write_text(on_windows(python, "-X", "faulthandler", *job).err)
     assert diagdist("explain", "--format=json", tmp_path / "job.log").roots == run.roots
+    words = (python, "-m", "diagdist", "run", "--", python, *job, "2>", "run.log")  # a pipe would not be read
+    line = " ".join(windows_path(word) if isinstance(word, Path) else word for word in words)
+    (tmp_path / "job.cmd").write_text(line.replace("/", "\\") + "\r\n")
+    on_windows("cmd", "/c", "job.cmd", cwd=tmp_path)
+    assert "[python312-c10d-segfault]" in (tmp_path / "run.log").read_text()

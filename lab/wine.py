@@ -32,6 +32,8 @@ _VARIABLES = {
     "WINEDLLOVERRIDES": f"{_NATIVE}=n,b;mscoree,mshtml,winedbg.exe,mountmgr.sys=d",
     "KMP_AFFINITY": "disabled",  # Wine lacks the NUMA calls that Intel's OpenMP makes
 }
+# From Python 3.12 on, os.getppid() calls PssCaptureSnapshot, which Wine 8 lacks.
+_GETPPID = "import os; os.getppid = lambda: __import__('psutil').Process().ppid()\n"
 _SYMBOL_CALLS = ("Initialize", "Cleanup", "GetOptions", "SetOptions", "FromAddr", "GetLineFromAddr64")
 
 
@@ -77,7 +79,7 @@ def windows_python(torch: str, as_shipped: bool = False, python: str = PYTHON) -
 
     folder = built(f"windows-{torch}-py{python}{'-as-shipped' if as_shipped else ''}", build)
     (folder / "Lib/site-packages/lab.pth").write_text(
-        f"{windows_path(libraries)}\n{windows_path(CHECKOUT)}\n"
+        f"{windows_path(libraries)}\n{windows_path(CHECKOUT)}\n{_GETPPID if python != PYTHON else ''}"
     )
     # As an install would, register the pytest plugin.
     (metadata := folder / "Lib/site-packages/diagdist-0.dist-info").mkdir(exist_ok=True)

@@ -20,6 +20,8 @@ MAX_TEXT = 2000
 MAX_LAUNCHES = 200  # of more, those in the middle are dropped
 _MAX_TRACES = 100_000
 _MESSAGE_LINES = 8
+_THREAD = "hread 0x"  # faulthandler's heading of a stack
+_CRASHED_THREAD = f"Current thread ({stacks.DUMP_HEADING}):"
 # Errors that are no Python exceptions: argparse's, Python's own, a native assertion, and the shell's.
 _OTHER_ERROR = re.compile(
     r": error: (the following arg|unrecognized arg|argument -|ambiguous option|one of the arg)|\.py: error: "
@@ -39,6 +41,7 @@ STRUCTURE = (
         "Exception: ",
         "Exception\n",
         "above exception",
+        _THREAD,
     ),
     *_OTHER_ERRORS,
     *launches.BANNERS,
@@ -152,6 +155,8 @@ class Parser:
         if frame:
             self._add_frame(line[: frame.start()], frame[0], number)
             return
+        if self._crash and _THREAD in line:
+            self._take_thread(self._crash, line, number)
         if has_notes:
             self._take_notes(line, number, previous)
         self.launch.nccl.take(line, number)
@@ -217,9 +222,17 @@ class Parser:
                 )
             trace.is_ignored = "Exception ignored" in previous or "Error in atexit" in previous
 
+    def _take_thread(self, crash: Event, line: str, number: int) -> None:
+        """A crash's dump lists every thread. If it says which one crashed, only that one's stack is kept."""
+        if crash.stack.startswith(_CRASHED_THREAD):
+            self._crash = None
+        elif "Current thread" in line and "atal " in crash.text:
+            crash.stack, crash.last_line = _CRASHED_THREAD, number
+
     def _add_frame(self, prefix: str, frame: str, number: int) -> None:
         crash = self._crash
-        if crash and "atal " in crash.text and number - crash.last_line < 5:
+        is_dumped = ", in " not in frame  # a traceback has that comma, and faulthandler has not
+        if crash and is_dumped and "atal " in crash.text and number - crash.last_line < 5:
             crash.stack = f"{crash.stack or 'Stack (most recent call first):'}\n  {frame}"[:5000]
             crash.last_line = number
         writer = origin.writer(prefix)

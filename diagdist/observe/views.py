@@ -175,7 +175,9 @@ def _failures(workers: Workers, log: Reader) -> list[RankState]:
         found += _held_errors(workers.current)
     # Ray's handler of SIGTERM aborts.
     found = failures_in_order(s for s in found if not (is_abort(s) and workers.follows_stop(s.at)))
-    found = [*_printed_only([event for launch in log.launches for event in launch.events], found), *found]
+    events = [event for launch in log.launches for event in launch.events]
+    found = _with_printed_stack(events, found)
+    found = [*_printed_only(events, found), *found]
     return [*found, *_stop_behind(found, workers)]
 
 
@@ -327,6 +329,9 @@ def _death(worker: Worker) -> RankState | None:
         )
     if worker.has_raised or code in _STOPPING_SIGNALS:
         return None
+    if code is not None and exits.kind_of(code) == "crashed" and not exits.is_abort(code):
+        # It ran on to its crash, so a stack from before that would point at an innocent line.
+        return replace(state, kind="crashed", cause="worker-crashed")
     if code is not None and code < 0:
         if exits.cause_of(code) == "worker-killed" and worker.gauge:
             memory = worker.gauge.at_death()
@@ -360,6 +365,16 @@ def _with_stack(state: RankState, stack: stacks.Stack) -> RankState:
     return replace(state, frames=frames, stack=stacks.as_text(frames))
 
 
+def _with_printed_stack(events: list[Event], recorded: list[RankState]) -> list[RankState]:
+    """torch's `@record` and pytest point faulthandler at stderr, where a dump does not say whose it is."""
+    crashes = [state for state in recorded if state.kind == "crashed" and not state.error]
+    dumps = [event for event in events if stacks.CRASH_HEADING.search(event.text) and event.stack]
+    if len(crashes) != 1 or sum(dump.count for dump in dumps) != 1:
+        return recorded
+    crash = replace(_with_stack(crashes[0], stacks.parse(dumps[0].stack)), stack_age=0)
+    return [crash if state is crashes[0] else state for state in recorded]
+
+
 def _printed_only(events: list[Event], recorded: list[RankState]) -> list[RankState]:
     """Native code says why it aborts only on stderr. That counts if the agents saw nothing definite."""
     best = min(recorded, key=strength, default=None)
@@ -367,7 +382,10 @@ def _printed_only(events: list[Event], recorded: list[RankState]) -> list[RankSt
         return []
     printed = []
     for state in (log_states.state_of(event) for event in events if event.fate <= Fate.UNCAUGHT):
-        if not state.cause or state.kind != "raised" or strength(state) > Strength.VAGUE:
+        is_unseen_crash = state.kind == "crashed" and state.stack and not recorded  # as on Windows
+        if not state.cause or strength(state) > Strength.VAGUE:
+            continue
+        if state.kind != "raised" and not is_unseen_crash:
             continue
         if best and state.rank in (None, best.rank):  # the process that died has printed it
             state = replace(state, process=best.process, rank=best.rank)

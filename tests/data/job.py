@@ -3,6 +3,7 @@
 import concurrent.futures
 import ctypes
 import datetime
+import faulthandler
 import multiprocessing
 import os
 import signal
@@ -37,7 +38,11 @@ def misbehave():
         pool.submit(lambda: 1 / 0)
     if FAULT == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
-    if FAULT == "segfault":
+    if FAULT == "recorded-segfault":
+        faulthandler.enable()  # as torch's @record does
+        threading.Thread(target=heartbeat, daemon=True).start()
+        time.sleep(4)  # long enough to be looked at
+    if FAULT in ("segfault", "recorded-segfault"):
         ctypes.string_at(0)
     if FAULT == "exit":
         sys.exit(7)

@@ -252,3 +252,23 @@ SUMMARY = "  host      : n1\n  rank      : 9 (local_rank: 1)\n  exitcode  : 1 (p
 )
 def test_order_and_context_decide(text, expected):
     assert root(text) == expected
+
+
+def test_a_crash_keeps_only_the_stack_of_the_thread_that_crashed():
+    log = """\
+Fatal Python error: Segmentation fault
+
+Thread 0x00007f02 (most recent call first):
+  File "/job/upload.py", line 3 in upload
+
+Current thread 0x00007f01 (most recent call first):
+  File "/job/data.py", line 6 in decode
+  File "/job/data.py", line 9 in prefetch
+[rank0]: Traceback (most recent call last):
+[rank0]:   File "/job/train.py", line 14, in <module>
+
+Thread 0x00007f00 (most recent call first):
+  File "/job/train.py", line 12 in main
+"""
+    (state,) = read(log)[0].evidence
+    assert [frame.function for frame in state.frames] == ["decode", "prefetch"]

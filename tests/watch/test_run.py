@@ -47,6 +47,7 @@ def explained(log):
         variant("spawn", "worker-exception", "the loss is nan"),
         ("kill", "worker-killed", "SIGKILL"),
         ("segfault", "worker-crashed", "in misbehave"),
+        ("recorded-segfault", "worker-crashed", "ctypes.string_at(0)"),
         variant("exit", "worker-exited", "code 7"),
     ],
 )
