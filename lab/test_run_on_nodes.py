@@ -36,7 +36,7 @@ def test_the_histories_of_all_nodes_are_lined_up(tmp_path):
 
 def test_a_node_that_computes_keeps_the_job_alive(tmp_path):
     runs = watched(tmp_path, 2, "compute", 1)
-    assert [(run.code, "FAIL" in run.err, "that wait has ended" in run.err) for run in runs] == [
+    assert [(run.code, "FAIL" in run.err, "[slow-rank-timeout]" in run.err) for run in runs] == [
         (0, False, True)
     ] * 2
 

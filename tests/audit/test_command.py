@@ -5,7 +5,7 @@ import sys
 import zipfile
 
 import pytest
-from harness import CHECKOUT, DIAGDIST, diagdist, needs_namespaces, variant
+from harness import CHECKOUT, DIAGDIST, diagdist, linux_only, needs_namespaces, variant
 from on_nodes import on_hosts
 
 pytestmark = pytest.mark.torch
@@ -19,6 +19,7 @@ def audit(*flags, job, cwd):
     return diagdist("audit", *flags, "--", *command, cwd=cwd, variables={"TMPDIR": cwd})
 
 
+@linux_only
 def test_the_manuals_example_is_stopped_and_its_fault_named(tmp_path):
     run = audit("--on-cpu", "--out=out", job=[CHECKOUT / "example/finetune.py"], cwd=tmp_path)
     assert run.code == 1
@@ -37,6 +38,7 @@ def test_the_manuals_example_is_stopped_and_its_fault_named(tmp_path):
         variant("nothing", [], set()),
     ],
 )
+@linux_only
 def test_a_job_for_gpus_runs_on_the_cpu(tmp_path, last, roots, culprits):
     run = audit("--on-cpu", "--format=json", job=[CHECKOUT / "tests/data/cuda_job.py", last], cwd=tmp_path)
     assert (run.code, run.roots) == (len(roots), roots)

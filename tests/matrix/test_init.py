@@ -1,6 +1,8 @@
 """`diagdist matrix init` reads the project."""
 
+import shutil
 import subprocess
+import sys
 
 import pytest
 from harness import diagdist, execute
@@ -76,6 +78,11 @@ def test_the_first_matrix_runs_the_distributed_tests_on_the_ends_of_the_ranges(t
     matrix = plan.load(tmp_path / "matrix.yaml")
     assert (matrix.test, matrix.checks.level) == (["python -m pytest tests/test_b.py tests/ddp"], "default")
     assert ({cell.torch for cell in matrix.cells}, matrix.warnings) == ({"2.2.2", "2.7.1"}, [])
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_git_ignores_the_reports(tmp_path):
+    diagdist("matrix", "init", cwd=tmp_path)
     subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
     assert subprocess.run(["git", "check-ignore", "-q", "diagdist-reports/a"], cwd=tmp_path).returncode == 0
 
@@ -84,7 +91,7 @@ def test_two_test_files_may_have_one_name(tmp_path):
     write(tmp_path, dict.fromkeys(["cpu/a_test.py", "gpu/a_test.py"], f"# {USES_IT}\ndef test_a(): pass"))
     diagdist("matrix", "init", cwd=tmp_path)
     [command] = plan.load(tmp_path / "matrix.yaml").test
-    assert "2 passed" in execute(*command.split(), cwd=tmp_path).out
+    assert "2 passed" in execute(sys.executable, *command.split()[1:], cwd=tmp_path).out
 
 
 @pytest.mark.parametrize(

@@ -139,7 +139,7 @@ def test_a_diagdist_that_has_no_torch_examines_the_active_environment(tmp_path, 
 
 @pytest.mark.torch
 def test_a_temporary_folder_whose_path_cannot_stand_in_a_url(tmp_path):
-    (folder := tmp_path / "a#b?c%20").mkdir()
+    (folder := tmp_path / ("a#b%20" if sys.platform == "win32" else "a#b?c%20")).mkdir()
     run = doctor("--only", "collectives.common", variables={"TMPDIR": folder})
     assert (run.code, run.results["collectives.common"]["status"]) == (0, "pass")
     assert [path.name for path in tmp_path.rglob("*")] == [folder.name]

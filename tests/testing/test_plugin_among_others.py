@@ -1,7 +1,7 @@
 """The plugin in projects that never asked for it, and beside other plugins."""
 
 import pytest
-from harness import variant
+from harness import posix_only, variant
 from inner_pytest import outcomes
 
 pytest_plugins = ["pytester"]
@@ -41,6 +41,7 @@ def test_what_would_pass_without_running_on_ranks_is_an_error(pytester):
 
 
 @pytest.mark.torch
+@posix_only
 def test_nodes_and_dies(pytester):
     source = """
         @pytest.mark.distributed(world_size=4, nodes=2)

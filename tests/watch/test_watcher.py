@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 
 import pytest
+from harness import posix_only
 from recorded_job import BUSY, IN_BARRIER, PARENT, Rank, RecordedJob
 
 from diagdist.model.report import Frame, Obstacle
@@ -105,6 +106,7 @@ def test_an_idle_job_that_is_stopped_shows_its_ranks_stacks(tmp_path, monkeypatc
     )
 
 
+@posix_only
 def test_a_killed_rank_has_its_memory_and_its_old_stack_is_marked(stalled):
     job = stalled(limit=300)
     job.go_on(10)
@@ -115,6 +117,7 @@ def test_a_killed_rank_has_its_memory_and_its_old_stack_is_marked(stalled):
     assert "this stack is from " in result.evidence[0].stage
 
 
+@posix_only
 def test_a_hang_that_somebody_ends_stays_the_verdict(stalled):
     job = stalled()
     job.go_on(50)
@@ -124,9 +127,8 @@ def test_a_hang_that_somebody_ends_stays_the_verdict(stalled):
     assert (job.end(1).cause, len(job.said)) == ("rank-stalled", 1)
 
 
-@pytest.mark.parametrize(
-    ("code", "cause"), [(-signal.SIGKILL, "worker-killed"), (-signal.SIGTERM, "rank-left-early")]
-)
+@pytest.mark.parametrize(("code", "cause"), [(-9, "worker-killed"), (-15, "rank-left-early")])
+@posix_only
 def test_ranks_that_wait_on_for_one_that_has_gone_are_hung(code, cause, stalled):
     job = stalled(kill_on_hang=True)
     job.go_on(2)
