@@ -28,6 +28,7 @@ _DAEMONS = re.compile(
     r"|^ray::(DashboardAgent|RuntimeEnvAgent|TrainController|_Autoscaling|PlacementGroupCleaner|PreemptionWatcher)"
 )
 _PAGE_BYTES = 4096
+_STARVED_SHARE = 0.8  # of its time in the queue for a processor. A thread that polls spends less there.
 RECENT_SECONDS = 30  # work that comes in bursts may pause for this long
 # From linux/sock_diag.h, inet_diag.h and tcp.h.
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST = 4, 20, 0x301
@@ -60,7 +61,8 @@ class _Totals:
     bytes: int = 0
     main_seconds: float | None = None
     main_switches: int = 0
-    is_on_disk: bool = False  # its main thread is in a system call that waits for a disk
+    main_queued: float = 0.0  # the seconds for which it has waited for a processor
+    main_state: str = ""  # R if it runs or could, and D in a system call that waits for a disk
 
 
 class Meter:
@@ -108,7 +110,7 @@ class Meter:
             main = f"/proc/{process.pid}/task/{process.pid}"
             totals.bytes = _bytes(f"/proc/{process.pid}")
             totals.main_seconds, totals.main_switches = _seconds(main), sum(process.num_ctx_switches())
-            totals.is_on_disk = _stat(main)[0] == "D"
+            totals.main_queued, totals.main_state = _queued_seconds(main), _stat(main)[0]
             for thread in self._housekeepers(worker) if worker else ():
                 with contextlib.suppress(OSError):
                     totals.seconds -= _seconds(thread)
@@ -135,13 +137,17 @@ def _between(before: _Totals, now: _Totals, window: float) -> Usage:
         main_seconds = now.main_seconds - (before.main_seconds or 0)
         has_main_run = main_seconds > 0 or now.main_switches != before.main_switches
     # One long read, or an fsync, is counted only once it ends. Until then its thread wakes for each part.
-    is_in_long_call = now.is_on_disk and has_main_run
+    is_in_long_call = now.main_state == "D" and has_main_run
     uses_files = moved > BYTES_A_SECOND * window or is_in_long_call
+    # On a crowded or throttled machine, a thread can compute with next to no processor time.
+    # Its wait in the queue is counted only once it has had a turn.
+    has_queued = now.main_queued - before.main_queued > _STARVED_SHARE * window
+    is_starved = has_queued or (now.main_state == "R" and not has_main_run)
     return Usage(
-        is_computing=seconds > busy,
-        is_main_busy=main_seconds > busy,
+        is_computing=seconds > busy or is_starved,
+        is_main_busy=main_seconds > busy or is_starved,
         are_others_busy=seconds - main_seconds > busy,
-        has_main_run=has_main_run,
+        has_main_run=has_main_run or is_starved,
         uses_files=uses_files,
         touches_files=uses_files or (moved > 0 and sys.platform == "linux"),
     )
@@ -155,6 +161,13 @@ def _stat(task: str) -> list[str]:
 def _seconds(task: str) -> float:
     fields = _stat(task)
     return (int(fields[11]) + int(fields[12])) / 100  # Linux always gives these in hundredths
+
+
+def _queued_seconds(task: str) -> float:
+    try:
+        return int(Path(task, "schedstat").read_text().split()[1]) / 1e9
+    except FileNotFoundError:  # a kernel that does not count
+        return 0
 
 
 def _bytes(task: str) -> int:

@@ -1,8 +1,14 @@
 """Whether a rank that the others wait for is slow or has stalled."""
 
+import contextlib
 import os
 import socket
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
 
+import psutil
 import pytest
 from harness import linux_only, wait_until
 
@@ -78,3 +84,26 @@ def test_traffic_with_the_store_is_no_work():
         inode = os.fstat(client.fileno()).st_ino
         wait_until(lambda: usage.traffic(but_for_ports=()).get(inode, 0) >= 5000)
         assert inode not in usage.traffic(but_for_ports=[server.getsockname()[1]])
+
+
+@linux_only
+def test_a_process_that_gets_no_turn_on_a_processor_is_working():
+    pinned = "import os, time; os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})\n"
+    humble = pinned + "os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))\n"
+    spin, sleep = "print(flush=True)\nwhile True: pass", "print(flush=True)\ntime.sleep(999)"
+    no_workers = SimpleNamespace(ranks=[], get=lambda _: None, rank_of=lambda _: None)
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for code in (pinned + sleep, humble + spin, pinned + spin):
+            process = stack.enter_context(psutil.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE))
+            stack.callback(process.kill)
+            process.stdout.readline()
+            processes.append(process)
+        meter = usage.Meter()
+
+        def working():
+            meter.measure(processes, no_workers, 1, with_network=False)
+            time.sleep(1)
+            return [each.is_working for each in meter.measure(processes, no_workers, 1, False).values()]
+
+        wait_until(lambda: working() == [False, True, True])

@@ -41,7 +41,8 @@ def test_an_exception_on_the_node_that_holds_the_store_is_named_on_both(tmp_path
 def test_status_shows_the_other_nodes_ranks(tmp_path):
     script = """
         "$@" >&2 & job=$!
-        until "$0" -m diagdist status --pid $job --format json 2>&- >"$TMPDIR/$job" && grep -q upload_logs "$TMPDIR/$job"
+        until "$0" -m diagdist status --pid $job --format json 2>&- >"$TMPDIR/$job" &&
+            grep -q upload_logs "$TMPDIR/$job" && grep -q all_reduce "$TMPDIR/$job"
         do sleep 1; done
         cat "$TMPDIR/$job"; sleep 8; kill $job; wait
     """
