@@ -66,7 +66,7 @@ class Hangs:
         self._workers, self._members, self._meter = workers, members, Meter()
         self._max_pause = min(MAX_PAUSE_SECONDS, limit / 2)
         self._tracks: dict[int, _Track] = {}
-        self._window_began = 0.0
+        self._window_began: float | None = None
         self.waits: dict[int, Wait] = {}  # by process id
         self.quiet_seconds = 0.0  # since anything worked, or any wait began or ended
         self.is_looking = False  # some rank has stood still for longer than is usual for it
@@ -94,6 +94,8 @@ class Hangs:
 
     def observe(self, now: float) -> None:
         """`now` is by a monotonic clock."""
+        if self._window_began is None:
+            self._window_began = now
         window = now - self._window_began
         if window < WINDOW_SECONDS:
             return
@@ -326,8 +328,8 @@ def _has_pending_call(worker: Worker, shown: Wait | None) -> bool:
 
 
 def _is_at_work(worker: Worker, track: _Track, usage: Usage) -> bool:
-    if worker.is_launcher:
-        return False
+    if worker.is_launcher:  # its other threads serve the store, whatever the job does
+        return usage.is_main_busy
     if worker.is_in_debugger:  # a person is
         return True
     if track.wait:

@@ -93,3 +93,20 @@ def test_pauses_that_recur_are_no_longer_looked_at(tmp_path, monkeypatch):
     assert 0 < looks[2] == looks[-1]
     job.go_on(14)
     assert job.looks > looks[-1]
+
+
+def test_a_standstill_is_never_longer_than_the_job_has_run(tmp_path, monkeypatch):
+    job = RecordedJob(tmp_path, monkeypatch, 2)
+    for seconds in range(1, 10):
+        job.go_on(1)
+        assert job.local.hangs.quiet_seconds <= seconds
+    assert job.local.hangs.quiet_seconds > 0
+
+
+@pytest.mark.parametrize(("usage", "is_quiet"), [(BUSY, False), (Usage(is_computing=True), True)])
+def test_a_launcher_works_only_while_its_main_thread_does(usage, is_quiet, tmp_path, monkeypatch):
+    monkeypatch.setattr(RecordedJob, "_measure", lambda *_, **__: {PARENT: usage})
+    job = RecordedJob(tmp_path, monkeypatch, 0)
+    job.save(PARENT, Identity(is_launcher=True))
+    job.go_on(10)
+    assert (job.local.hangs.quiet_seconds > 0) == is_quiet
