@@ -96,7 +96,8 @@ def test_pauses_that_recur_are_no_longer_looked_at(tmp_path, monkeypatch):
 
 
 def test_a_standstill_is_never_longer_than_the_job_has_run(tmp_path, monkeypatch):
-    job = RecordedJob(tmp_path, monkeypatch, 2)
+    job = RecordedJob(tmp_path, monkeypatch, 0)
+    job.save(PARENT, Identity(is_launcher=True))
     for seconds in range(1, 10):
         job.go_on(1)
         assert job.local.hangs.quiet_seconds <= seconds
