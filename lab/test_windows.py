@@ -26,14 +26,17 @@ def diagnosed(torch):
     )
 
 
+def in_cmd(folder, *command, first=""):
+    """From a batch file, which has the line `first` before the command."""
+    line = " ".join(windows_path(word) if isinstance(word, Path) else word for word in command)
+    (folder / "job.cmd").write_text(f"{first}\r\n" + line.replace("/", "\\") + "\r\n")
+    return on_windows("cmd", "/c", "job.cmd", cwd=folder)
+
+
 def with_fixes(torch, folder, *arguments):
     """In cmd, with the line that the doctor printed."""
     load = diagnosed(torch).err.rpartition("in cmd: ")[2].strip()
-    words = [
-        windows_path(word) if isinstance(word, Path) else word for word in (windows_python(torch), *arguments)
-    ]
-    (folder / "job.cmd").write_text(f"{load}\r\n" + " ".join(words).replace("/", "\\") + "\r\n")
-    return on_windows("cmd", "/c", "job.cmd", cwd=folder)
+    return in_cmd(folder, windows_python(torch), *arguments, first=load)
 
 
 def test_1_13_0_lacks_sigkill_and_1_13_1_does_not_need_it():
@@ -145,8 +148,6 @@ def test_the_launcher_of_2_3_1_crashes_on_python_3_12(tmp_path):
     job = (*TORCHRUN, "--standalone", tmp_path / "job.py")
     (tmp_path / "job.log").write_text(on_windows(python, "-X", "faulthandler", *job).err)
     assert diagdist("explain", "--format=json", tmp_path / "job.log").roots == run.roots
-    words = (python, "-m", "diagdist", "run", "--", python, *job, "2>", "run.log")  # a pipe would not be read
-    line = " ".join(windows_path(word) if isinstance(word, Path) else word for word in words)
-    (tmp_path / "job.cmd").write_text(line.replace("/", "\\") + "\r\n")
-    on_windows("cmd", "/c", "job.cmd", cwd=tmp_path)
+    # On Windows, `run` reads standard error only from a file.
+    in_cmd(tmp_path, python, "-m", "diagdist", "run", "--", python, *job, "2>", "run.log")
     assert "[python312-c10d-segfault]" in (tmp_path / "run.log").read_text()

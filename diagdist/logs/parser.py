@@ -20,7 +20,7 @@ MAX_TEXT = 2000
 MAX_LAUNCHES = 200  # of more, those in the middle are dropped
 _MAX_TRACES = 100_000
 _MESSAGE_LINES = 8
-_THREAD = "hread 0x"  # faulthandler's heading of a stack
+_THREAD = "hread 0x"  # in faulthandler's headings, "Thread 0x" and "Current thread 0x"
 _CRASHED_THREAD = f"Current thread ({stacks.DUMP_HEADING}):"
 # Errors that are no Python exceptions: argparse's, Python's own, a native assertion, and the shell's.
 _OTHER_ERROR = re.compile(
@@ -226,13 +226,13 @@ class Parser:
         """A crash's dump lists every thread. If it says which one crashed, only that one's stack is kept."""
         if crash.stack.startswith(_CRASHED_THREAD):
             self._crash = None
-        elif "Current thread" in line and "atal " in crash.text:
+        elif "Current thread" in line and _is_from_faulthandler(crash):
             crash.stack, crash.last_line = _CRASHED_THREAD, number
 
     def _add_frame(self, prefix: str, frame: str, number: int) -> None:
         crash = self._crash
         is_dumped = ", in " not in frame  # a traceback has that comma, and faulthandler has not
-        if crash and is_dumped and "atal " in crash.text and number - crash.last_line < 5:
+        if crash and is_dumped and _is_from_faulthandler(crash) and number - crash.last_line < 5:
             crash.stack = f"{crash.stack or 'Stack (most recent call first):'}\n  {frame}"[:5000]
             crash.last_line = number
         writer = origin.writer(prefix)
@@ -424,6 +424,11 @@ def _is_open(trace: Trace, writer: Hashable, number: int) -> bool:
         return False
     # Any number of other ranks' lines can come between two that have the same tag.
     return writer is not None or number - trace.last_line <= (6 if trace.frames else 200)
+
+
+def _is_from_faulthandler(crash: Event) -> bool:
+    """It says "Fatal Python error" or "Windows fatal exception", and then gives the stacks."""
+    return "atal " in crash.text
 
 
 def _is_wrapper(event: Event) -> bool:

@@ -382,9 +382,10 @@ def _printed_only(events: list[Event], recorded: list[RankState]) -> list[RankSt
         return []
     printed = []
     for state in (log_states.state_of(event) for event in events if event.fate <= Fate.UNCAUGHT):
-        is_unseen_crash = state.kind == "crashed" and state.stack and not recorded  # as on Windows
         if not state.cause or strength(state) > Strength.VAGUE:
             continue
+        # On Windows a process's exit code may be unknown, and then only its dump shows that it crashed.
+        is_unseen_crash = state.kind == "crashed" and state.stack and not recorded
         if state.kind != "raised" and not is_unseen_crash:
             continue
         if best and state.rank in (None, best.rank):  # the process that died has printed it
